@@ -1,0 +1,1 @@
+"""Federated, source-free adaptation of medical image models."""

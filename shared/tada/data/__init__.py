@@ -1,0 +1,1 @@
+"""Reading what users have: tables, folders, images and slides."""
