@@ -1,0 +1,40 @@
+"""What a model says about images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One row for each image. An image that could not be read has NaN, and is up for review.
+
+    Attributes:
+        probabilities: ``(images, classes)``.
+        uncertainty: From 0 to 1.
+        review: Whether a person should look at the image.
+        unfamiliar: Whether the image is unlike those that the model knows.
+    """
+
+    classes: tuple[str, ...]
+    probabilities: np.ndarray
+    uncertainty: np.ndarray
+    review: np.ndarray
+    unfamiliar: np.ndarray
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return self.probabilities.max(axis=1)
+
+    @property
+    def labels(self) -> list[str]:
+        """The likeliest class of each image; empty for an unreadable one."""
+        best = zip(self.probabilities.argmax(axis=1), np.isnan(self.confidence), strict=True)
+        return ["" if unreadable else self.classes[index] for index, unreadable in best]
+
+    def rows(self, index: Sequence[int] | np.ndarray) -> "Predictions":
+        """The predictions at the given positions."""
+        index = np.asarray(index, int)
+        arrays = (self.probabilities, self.uncertainty, self.review, self.unfamiliar)
+        return Predictions(self.classes, *(array[index] for array in arrays))
