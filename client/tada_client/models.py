@@ -1,0 +1,86 @@
+"""A site's models: every one that it has had, and the one in use."""
+
+import hashlib
+import shutil
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from pathlib import Path
+
+from tada.errors import TadaError
+from tada.files import Format, replacing
+
+HISTORY = Format("model history", 1)
+
+
+@dataclass(frozen=True)
+class Version:
+    """One model in the history.
+
+    Attributes:
+        digest: SHA-256 of its file.
+        origin: How it was trained.
+        kept: The guard's choice.
+        labels: The number of labelled training images.
+        macro_f1: On the test images of the time, if they had labels.
+    """
+
+    number: int
+    digest: str
+    time: str
+    origin: str
+    kept: str
+    labels: int
+    macro_f1: float | None
+
+
+class Models:
+    """``SITE/models``: numbered files, and a copy of one of them as ``current.safetensors``."""
+
+    def __init__(self, site: Path) -> None:
+        self.folder = site / "models"
+        self.current = self.folder / "current.safetensors"
+        self._history = self.folder / "history.json"
+
+    def versions(self) -> list[Version]:
+        """The history, oldest first."""
+        if not self._history.exists():
+            return []
+        return [Version(**fields) for fields in HISTORY.read_json(self._history)["models"]]
+
+    def in_use(self) -> Version | None:
+        digest = _digest(self.current) if self.current.exists() else None
+        return next((version for version in self.versions() if version.digest == digest), None)
+
+    def add(
+        self, draft: Path, *, origin: str, kept: str, labels: int, macro_f1: float | None
+    ) -> Version:
+        """Move a model file into the history and use it. A model seen before keeps its number."""
+        versions, digest = self.versions(), _digest(draft)
+        number = next((v.number for v in versions if v.digest == digest), len(versions) + 1)
+        draft.replace(self._path(number))
+        if number > len(versions):
+            time = datetime.now().astimezone().isoformat(timespec="seconds")
+            versions.append(Version(number, digest, time, origin, kept, labels, macro_f1))
+            HISTORY.write_json(self._history, {"models": [asdict(v) for v in versions]})
+        return self.use(number)
+
+    def use(self, number: int) -> Version:
+        """Make the model with this number the one that predicts."""
+        versions, path = self.versions(), self._path(number)
+        if not 1 <= number <= len(versions):
+            raise TadaError(
+                f"{self.folder} has no model {number}. `tada-client models` lists them."
+            )
+        if not path.exists() or _digest(path) != versions[number - 1].digest:
+            raise TadaError(f"{path} is missing or damaged. Restore it, or use another model.")
+        with replacing(self.current) as draft:
+            shutil.copyfile(path, draft)
+        return versions[number - 1]
+
+    def _path(self, number: int) -> Path:
+        return self.folder / f"{number:04}.safetensors"
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

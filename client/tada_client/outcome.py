@@ -1,0 +1,139 @@
+"""What a run leaves in the site folder: the model, predictions, results and report."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from tada.data import Sample
+from tada.data.groups import pool
+from tada.data.results import write_groups, write_predictions
+from tada.metrics import Answers, united
+from tada.package import Package
+from tada.predictions import Predictions
+from tada.recipe import Recipe
+from tada.report.feature_map import FeatureMap
+from tada.report.page import SiteView, write_page
+from tada.report.results import RESULTS, Results, compare, describe_run
+from tada.report.scores import ScoreFolder
+from tada_client.ledger import read_ledger
+from tada_client.models import Models
+
+if TYPE_CHECKING:
+    from tada.adaptation.learner import Outcome
+
+
+def record_round(
+    folder: Path, round: int, samples: Sequence[Sample], predictions: Predictions
+) -> None:
+    """Keep the shared model's answers to the test images, for the curves."""
+    Answers.of(samples, predictions).save(ScoreFolder(folder).path(f"round-{round}"))
+
+
+def clear_rounds(folder: Path) -> None:
+    """Drop an earlier run's curves."""
+    for path in ScoreFolder(folder).round_paths().values():
+        path.unlink()
+
+
+def conclude(
+    folder: Path,
+    outcome: "Outcome",
+    *,
+    name: str,
+    samples: Sequence[Sample],
+    package: Package,
+    recipe: Recipe,
+    unreadable: Mapping[int, str],
+    alone: bool = False,
+) -> None:
+    """Write everything that a finished run leaves. Repeating it changes nothing.
+
+    Args:
+        alone: The site adapted without a federation, so no recorded round belongs to this run.
+    """
+    scores, known = ScoreFolder(folder), package.taxonomy.known
+    before, after = Answers.of(samples, outcome.before), Answers.of(samples, outcome.after)
+    labels = [sample.label for sample in samples]
+    results = {
+        **describe_run("site", name, recipe, package.digest),
+        "classes": united([after.classes, before.classes, filter(None, labels)]),
+        "data": _census(samples, outcome.after, unreadable),
+        "decision": asdict(outcome.decision),
+        **compare(before, after, {} if alone else scores.rounds(), known),
+        "per": _per_group(samples, outcome, known),
+        "predicted": _predicted(outcome),
+        "analysis": outcome.analysis,
+        "notes": package.notes,
+    }
+
+    models = Models(folder)
+    models.folder.mkdir(parents=True, exist_ok=True)
+    outcome.model.save(draft := models.folder / "incoming.safetensors")
+    models.add(
+        draft,
+        origin=f"{recipe.method}, {'federated' if recipe.federates and not alone else 'alone'}",
+        kept=outcome.decision.chosen,
+        labels=results["data"]["labelled"],
+        macro_f1=results["after"] and results["after"]["macro_f1"],
+    )
+    write_predictions(folder / "predictions.csv", samples, outcome.after, unreadable)
+    write_groups(folder / "predictions.csv", samples, outcome.after)
+
+    before.save(scores.path("before"))
+    after.save(scores.path("after"))
+    features = outcome.features_before, outcome.features_after
+    FeatureMap.of(*features, labels, outcome.after.labels).save(scores.path("feature-map"))
+    RESULTS.write_json(folder / "results.json", results)
+    write_report(folder)
+
+
+def write_report(folder: Path) -> None:
+    """Draw ``report.html`` from the site's results and its ledger as it stands."""
+    view = SiteView.load(folder, read_ledger(folder))
+    write_page(folder, view.results, view=view)
+
+
+def _census(
+    samples: Sequence[Sample], predictions: Predictions, unreadable: Mapping[int, str]
+) -> Results:
+    train = [sample for sample in samples if sample.split == "train"]
+    return {
+        "patients": len({sample.patient for sample in samples}),
+        "train": len(train),
+        "labelled": sum(sample.label is not None for sample in train),
+        "test": len(samples) - len(train),
+        "review": int(predictions.review.sum()),
+        "unfamiliar": int(predictions.unfamiliar.sum()),
+        "unreadable": len(unreadable),
+    }
+
+
+def _predicted(outcome: "Outcome") -> Results:
+    before, after = Counter(outcome.before.labels), Counter(outcome.after.labels)
+    classes = dict.fromkeys(outcome.after.classes + outcome.before.classes)
+    return {name: {"before": before[name], "after": after[name]} for name in classes}
+
+
+def _per_group(samples: Sequence[Sample], outcome: "Outcome", known: Collection[str]) -> Results:
+    """Scores of the test patients and slides, where these are not simply the images again."""
+    rows = [i for i, sample in enumerate(samples) if sample.split == "test" and sample.label]
+    test = [samples[row] for row in rows]
+
+    def answers(predictions: Predictions, unit: Literal["patient", "slide"]) -> Answers:
+        groups = pool(test, predictions.rows(rows), by=unit)
+        patient_of = {getattr(sample, unit): sample.patient for sample in test}
+        pooled = [
+            Sample(name, Path(), truth, patient_of[name], "test")
+            for name, truth in zip(groups.names, groups.truths, strict=True)
+        ]
+        return Answers.of(pooled, groups.predictions)
+
+    results = {}
+    for unit in ("patient", "slide"):
+        if 0 < len({getattr(sample, unit) for sample in test} - {None}) < len(test):
+            scores = compare(answers(outcome.before, unit), answers(outcome.after, unit), {}, known)
+            if scores["after"]:
+                results[unit] = {key: scores[key] for key in ("before", "after", "change")}
+    return results

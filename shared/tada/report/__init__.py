@@ -1,0 +1,1 @@
+"""``results.json`` and ``report.html``, for a site, a simulation and a coordinator."""

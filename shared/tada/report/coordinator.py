@@ -1,0 +1,71 @@
+"""The coordinator's results and report, from nothing but what the sites released."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from tada.package import Package
+from tada.recipe import Recipe
+from tada.report.page import write_page
+from tada.report.results import RESULTS, compare_counts, count_headline, describe_run
+
+
+@dataclass(frozen=True)
+class RoundRecord:
+    """What the coordinator knows of one round.
+
+    Attributes:
+        sites: Those that answered.
+        confusion: The sum of their confusion counts, if they released any.
+        site_confusions: The counts of the sites that released theirs singly.
+    """
+
+    round: int
+    sites: tuple[str, ...]
+    confusion: np.ndarray | None = None
+    note: str = ""
+    site_confusions: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+
+def write_coordinator_results(
+    folder: Path,
+    *,
+    recipe: Recipe,
+    package: Package,
+    classes: Sequence[str],
+    rounds: Sequence[RoundRecord],
+    before: np.ndarray | None = None,
+    after: np.ndarray | None = None,
+    privacy: Mapping[str, str] = {},
+) -> None:
+    """Write ``results.json`` and ``report.html``.
+
+    Args:
+        before, after: Summed confusion counts of the source model and of the sites' own models.
+        privacy: The protections in force, in words.
+    """
+    known = package.taxonomy.known
+
+    def scores(confusion: np.ndarray | None) -> dict[str, float | None]:
+        return {} if confusion is None else count_headline(confusion, classes, known)
+
+    sites: dict[str, list[dict[str, float | None]]] = {}
+    for record in rounds:
+        for name, confusion in record.site_confusions.items():
+            sites.setdefault(name, []).append({"round": record.round, **scores(confusion)})
+    results = {
+        **describe_run("coordinator", folder.resolve().name, recipe, package.digest),
+        "classes": list(classes),
+        **compare_counts(before, after, classes, known),
+        "rounds": [
+            {"round": r.round, "sites": r.sites, "note": r.note, **scores(r.confusion)}
+            for r in rounds
+        ],
+        "sites": {name: {"rounds": curve} for name, curve in sites.items()},
+        "privacy": dict(privacy),
+        "notes": package.notes,
+    }
+    RESULTS.write_json(folder / "results.json", results)
+    write_page(folder, results)

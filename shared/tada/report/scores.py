@@ -1,0 +1,26 @@
+"""The folder in which a site keeps what its report is drawn from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tada.metrics import Answers
+
+
+@dataclass(frozen=True)
+class ScoreFolder:
+    """``SITE/scores``: answers to the test images, and the feature map. It names no image."""
+
+    site: Path
+
+    def path(self, name: str) -> Path:
+        return self.site / "scores" / f"{name}.safetensors"
+
+    def answers(self, name: str) -> Answers:
+        return Answers.load(self.path(name))
+
+    def round_paths(self) -> dict[int, Path]:
+        paths = (self.site / "scores").glob("round-*.safetensors")
+        return {int(path.stem.removeprefix("round-")): path for path in paths}
+
+    def rounds(self) -> dict[int, Answers]:
+        return {number: Answers.load(path) for number, path in self.round_paths().items()}

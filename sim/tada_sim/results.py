@@ -1,0 +1,64 @@
+"""A simulation's results, pooled from its site folders."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.table import Table
+
+from tada.console import console
+from tada.metrics import Answers, united
+from tada.package import Package
+from tada.report.page import SiteView, write_page
+from tada.report.results import RESULTS, Results, compare
+from tada.report.scores import ScoreFolder
+from tada_client.ledger import read_ledger
+
+
+def summarise(run: Path, *, name: str, sites: Sequence[str]) -> Results:
+    """Write the run's ``results.json`` and ``report.html``, and return the results.
+
+    Scores are over all sites' test images together, each answered by its own site's model.
+    """
+    folders = [run / "sites" / site for site in sites]
+    views = [SiteView.load(folder, read_ledger(folder)) for folder in folders]
+    first = views[0].results
+    known = Package.load(folders[0] / "packages" / f"{first['package']}.safetensors").taxonomy.known
+    before = Answers.pooled([view.before for view in views])
+    after = Answers.pooled([view.after for view in views])
+    recorded = [ScoreFolder(folder).rounds() for folder in folders]
+    rounds = {
+        number: Answers.pooled([site[number] for site in recorded if number in site])
+        for number in set().union(*recorded)
+    }
+    results = {
+        "kind": "simulation",
+        "name": name,
+        **{key: first[key] for key in ("method", "seed", "package")},
+        "classes": united(view.results["classes"] for view in views),
+        **compare(before, after, rounds, known),
+        "sites": {site: view.results for site, view in zip(sites, views, strict=True)},
+        "notes": first["notes"],
+    }
+    RESULTS.write_json(run / "results.json", results)
+    write_page(run, results, views=views, before=before, after=after)
+    return results
+
+
+def print_summary(results: Results) -> None:
+    """Print each site's scores before and after adapting."""
+    scores = {"macro_f1": "Macro-F1", "accuracy": "Accuracy", "new_class_f1": "New-class F1"}
+    table = Table(box=None, pad_edge=False)
+    table.add_column("\nSite", overflow="fold")
+    for title in scores.values():
+        table.add_column(f"{title}\nbefore -> after", justify="right", no_wrap=True)
+    table.add_column("\nModel kept", overflow="fold")
+    for name, site in results["sites"].items():
+        table.add_row(name, *(_shift(site, score) for score in scores), site["decision"]["chosen"])
+    table.add_row("All sites", *(_shift(results, score) for score in scores), style="bold")
+    console.print(table)
+
+
+def _shift(results: Results, score: str) -> str:
+    if not results["after"] or results["after"][score] is None:
+        return "-"
+    return f"{results['before'][score]:.1f} -> {results['after'][score]:5.1f}"
