@@ -2,25 +2,80 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
+
+from tada.errors import TadaError
+
+Split = Literal["train", "test"]
+
+
+class UnreadableImage(TadaError):
+    """An image that cannot be used. It is listed and skipped, and does not end a run."""
+
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"{path}: {cause.rstrip('.')}.")
+        self.cause = cause
+
+
+class Scale(NamedTuple):
+    """The side in pixels, and the microns per pixel, of a model's source images before resizing."""
+
+    size: int
+    mpp: float | None
+
+
+class Tile(NamedTuple):
+    """A square of a slide, in pixels of its finest level from the corner of the scanned area."""
+
+    x: int
+    y: int
+    side: int
+
+    def __str__(self) -> str:
+        return f"{self.x},{self.y},{self.side}"
+
+
+class Row(NamedTuple):
+    """What a table or a folder says about an image or a slide; empty where it says nothing."""
+
+    name: str
+    path: Path
+    place: str
+    label: str = ""
+    patient: str = ""
+    split: Split = "train"
+    part: Tile | int | None = None
+    annotations: Path | None = None
+    problem: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """A row of a table, or an image in a folder.
+    """A row of a table, an image in a folder, or a tile of a slide.
 
     Attributes:
-        name: The path exactly as the user gave it.
+        name: The path exactly as the user gave it, followed by ``#`` and the part if there is one.
         path: Where the file is.
         label: The class, or None for an unlabelled image.
-        patient: Never empty: an image of an unknown patient counts as a patient of its own.
+        patient: Never empty: an image or slide of an unknown patient is a patient of its own.
         split: A test row is only predicted and scored.
         place: Where the user finds the row, such as ``labels.csv, row 14``.
+        patient_known: Whether the table or the file's header named the patient.
+        part: The tile of a slide, or the index into an HDF5 file of patches.
+        problem: Why a slide gave no tiles. Such a slide is one unreadable image.
     """
 
     name: str
     path: Path
     label: str | None
     patient: str
-    split: Literal["train", "test"] = "train"
+    split: Split = "train"
     place: str = ""
+    patient_known: bool = True
+    part: Tile | int | None = None
+    problem: str = ""
+
+    @property
+    def slide(self) -> str | None:
+        """The name of the slide that this is a tile of."""
+        return self.name.rpartition("#")[0] if isinstance(self.part, Tile) else None

@@ -1,0 +1,66 @@
+"""A folder of images, with a subfolder for each class."""
+
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from tada.data import dicom
+from tada.data.kinds import is_dicom, is_image
+from tada.data.limits import MAX_SAMPLES
+from tada.data.sample import Row, Split
+from tada.errors import TadaError
+from tada.taxonomy import class_key
+
+_SPLITS: dict[str, Split] = {"train": "train", "training": "train"}
+_SPLITS |= dict.fromkeys(("test", "testing", "val", "valid", "validation"), "test")
+_LC25000_LEVELS = {"lung_colon_image_set", "colon_image_sets", "lung_image_sets"}
+_SYSTEM = (".", "~$", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
+
+
+def walk(root: Path) -> Iterator[str]:
+    """The files below ``root``, relative and sorted, without hidden ones. Links are followed."""
+
+    def below(folder: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
+        if (real := os.path.realpath(folder)) in above:
+            return
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if entry.name.startswith(_SYSTEM) or entry.name == "lost+found":
+                continue
+            if entry.is_dir():
+                yield from below(entry.path, f"{prefix}{entry.name}/", above | {real})
+            elif entry.is_file() or entry.is_symlink():
+                yield prefix + entry.name
+
+    for count, name in enumerate(below(str(root), "", frozenset())):
+        if count == MAX_SAMPLES:
+            raise TadaError(f"{root} holds more than {MAX_SAMPLES:,} files. Use a part of it.")
+        yield name
+
+
+def read_folder(root: Path) -> Iterator[Row]:
+    """The images and slides below ``root``. The first folder that is no split names the class."""
+    root = root.absolute()
+    slides: set[tuple[Path, str]] = set()
+    for name in walk(root):
+        if not is_image(path := root / name):
+            continue
+        if is_dicom(path) and (series := dicom.describe(path).slide):
+            if (path.parent, series) in slides:  # each level of a DICOM slide is a file
+                continue
+            slides.add((path.parent, series))
+        folders = [part for part in name.split("/")[:-1] if part not in _LC25000_LEVELS]
+        splits = [_SPLITS[part.lower()] for part in folders[:2] if part.lower() in _SPLITS]
+        label = next((part for part in folders if part.lower() not in _SPLITS), "")
+        yield Row(name, path, f"{root.name}/{name}", label, split=splits[0] if splits else "train")
+
+
+def check_depth(root: Path, rows: Collection[Row], classes: Collection[str]) -> None:
+    """Refuse the folder around the class folders, as unpacking an archive often leaves it."""
+    labels = {row.label for row in rows}
+    if len(labels) != 1 or not (label := labels.pop()) or class_key(label) in classes:
+        return
+    if all(row.path.parent.name != label for row in rows):
+        raise TadaError(
+            f'{root}: every image is in a subfolder of "{label}", which would be the only class. '
+            f"Give {root / label} as the data, or add the class under `classes:` in the config."
+        )

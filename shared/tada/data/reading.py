@@ -1,0 +1,175 @@
+"""From a party's settings to its samples."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+
+from tada.console import progress
+from tada.data import annotations, dicom, edits, pcam
+from tada.data.folder import check_depth, read_folder
+from tada.data.images import reading
+from tada.data.kinds import is_dicom, is_image
+from tada.data.labels import NO_LABEL, Spellings
+from tada.data.limits import MAX_SAMPLES
+from tada.data.sample import Row, Sample, Scale, UnreadableImage
+from tada.data.settings import DataSettings
+from tada.data.slide import is_slide, open_slide
+from tada.data.table import read_table
+from tada.data.tiling import tile_side, tissue_tiles
+from tada.errors import TadaError
+from tada.taxonomy import class_key
+
+
+def read_samples(
+    settings: DataSettings,
+    *,
+    known: Iterable[str] = (),
+    scale: Scale | None = None,
+    site: Path | None = None,
+) -> list[Sample]:
+    """Every image of the data in its order, and of each slide the tiles that hold tissue.
+
+    Args:
+        known: The classes that have a spelling already.
+        scale: The model's, which slides are tiled at.
+        site: The site folder, whose labels and forgotten patients apply.
+    """
+    rows = with_tiles(read_rows(settings), settings, scale)
+    return as_samples(rows, settings, known=tuple(known), site=site)
+
+
+def read_rows(settings: DataSettings) -> list[Row]:
+    """What the table, folder or file lists. A slide is one row."""
+    data = settings.data
+    if not data.exists():
+        raise TadaError(f"{data}: there is no such file or folder.")
+    if files := pcam.patch_files(data):
+        listed: Iterable[Row] = chain.from_iterable(map(pcam.read_patches, files))
+    elif data.is_dir():
+        listed = read_folder(data)
+    elif is_image(data):
+        listed = [Row(data.name, data.absolute(), data.name)]
+    else:
+        listed = read_table(settings)
+    if settings.where and (files or data.is_dir()):
+        raise TadaError(f"`where` chooses rows of a table, and {data} is none. Use `ignore`.")
+    rows = _at_most(listed, data)
+    if not rows:
+        chosen = " that `where` allows" if settings.where else ""
+        raise TadaError(f"{data} has no images{chosen}. TADA reads PNG, JPEG, TIFF, DICOM, slides.")
+    if not any(os.path.isfile(row.path) for row in rows):  # noqa: PTH113
+        raise TadaError(
+            f"{data}: none of its files exists; the first would be {rows[0].path}. Paths start "
+            "from the table's folder, or from the folder given as `images:` in the config."
+        )
+    return [_with_patient(row) for row in rows]
+
+
+def with_tiles(rows: Sequence[Row], settings: DataSettings, scale: Scale | None) -> list[Row]:
+    """Replace each slide by its tiles. One that gives none stays, as an unreadable image."""
+    if scale is not None:
+        scale = Scale(scale.size, settings.mpp or scale.mpp)
+    slides = {i for i, row in enumerate(rows) if row.part is None and is_slide(row.path)}
+    if not slides:
+        return list(rows)
+    if scale is None:
+        raise TadaError(f"{rows[min(slides)].path} is a whole slide. Tiling it needs a model.")
+
+    def expanded() -> Iterator[Row]:
+        with progress("Finding tissue", len(slides)) as advance:
+            for index, row in enumerate(rows):
+                yield from _tiles(row, scale, settings.slide_mpp) if index in slides else [row]
+                advance(index in slides)
+
+    return _at_most(expanded(), settings.data)
+
+
+def as_samples(
+    rows: Sequence[Row], settings: DataSettings, *, known: Sequence[str], site: Path | None
+) -> list[Sample]:
+    """Settle each row's class and patient, and check that the rows agree with each other."""
+    if site and settings.data.resolve() == (site / edits.LABELS).resolve():
+        raise TadaError(f"{settings.data} is where the labelling page saves. Rename your table.")
+    if settings.data.is_dir():
+        names = {*known, *settings.classes, *settings.synonyms, *NO_LABEL}
+        check_depth(settings.data, rows, set(map(class_key, names)))
+    ignored = set(map(class_key, settings.ignore))
+    left_out = {label for label in {row.label for row in rows} if class_key(label) in ignored}
+    is_forgotten = edits.forgotten(site)
+    rows = [row for row in rows if row.label not in left_out and not is_forgotten(_patient(row))]
+    if not rows:
+        raise TadaError(f"{settings.data}: every image is ignored, or of a forgotten patient.")
+    given = edits.read_labels(site) if site else {}
+    given = {row.name: given[row.name] for row in rows if row.name in given and row.split != "test"}
+    rows = [row._replace(label=given[row.name]) if row.name in given else row for row in rows]
+    classes = Spellings(settings, known).of(rows, meant=sorted(set(given.values())))
+    firsts: dict[str, Row] = {}
+    samples = []
+    for row in rows:
+        patient = _patient(row)
+        first = firsts.setdefault(class_key(patient) if row.patient else patient, row)
+        if row.patient and first.split != row.split:
+            raise TadaError(
+                f'{row.place}: patient "{patient}" is in {row.split} here and in {first.split} at '
+                f"{first.place}, which would flatter the scores. Put each patient in one split."
+            )
+        samples.append(_sample(row, classes[row.label], _patient(first)))
+    _check_repeats(samples)
+    return samples
+
+
+def _sample(row: Row, label: str | None, patient: str) -> Sample:
+    name, path, place, _, stated, split, part, _, problem = row
+    return Sample(name, path, label, patient, split, place, bool(stated), part, problem)
+
+
+def _at_most(rows: Iterable[Row], data: Path) -> list[Row]:
+    kept = list(islice(rows, MAX_SAMPLES + 1))
+    if len(kept) > MAX_SAMPLES:
+        raise TadaError(f"{data} has more than {MAX_SAMPLES:,} images or tiles. Use a part of it.")
+    return kept
+
+
+def _with_patient(row: Row) -> Row:
+    if row.patient or isinstance(row.part, int) or not is_dicom(row.path):
+        return row
+    return row._replace(patient=dicom.describe(row.path).patient)
+
+
+def _patient(row: Row) -> str:
+    """An image whose patient is unknown is a patient of its own, and so is a whole slide."""
+    return row.patient or (row.name.rpartition("#")[0] if isinstance(row.part, tuple) else row.name)
+
+
+def _tiles(row: Row, scale: Scale, slide_mpp: float | None) -> list[Row]:
+    drawn = row.annotations or annotations.beside(row.path)
+    if drawn and not drawn.is_file():
+        raise TadaError(f"{row.place}: there is no annotation file {drawn}.")
+    try:
+        with reading(row.path):
+            slide = open_slide(row.path)
+            tiles = tissue_tiles(slide, tile_side(slide, scale, slide_mpp), drawn)
+            if not tiles:
+                raise UnreadableImage(row.path, "no tissue was found on this slide")
+    except UnreadableImage as error:
+        return [row._replace(problem=error.cause)]
+    annotated = any(tiles.values())
+    return [
+        row._replace(name=f"{row.name}#{tile}", part=tile, label=label if annotated else row.label)
+        for tile, label in tiles.items()
+    ]
+
+
+def _check_repeats(samples: Sequence[Sample]) -> None:
+    """An image may be listed twice, but not in both splits or as two classes."""
+    firsts: dict[tuple[str, object], Sample] = {}
+    for sample in samples:
+        first = firsts.setdefault((str(sample.path), sample.part), sample)
+        if first.split != sample.split:
+            clash = f"is in {sample.split} here and in {first.split}"
+        elif sample.split == "train" and first.label and sample.label not in (None, first.label):
+            clash = f'is "{sample.label}" here and "{first.label}"'
+        else:
+            continue
+        raise TadaError(f"{sample.place}: {sample.name} {clash} at {first.place}. Delete one row.")

@@ -1,0 +1,59 @@
+"""Where a party's data is, and how to read it."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, PositiveFloat, model_validator
+
+from tada.settings import ConfigPath, Settings
+from tada.taxonomy import class_key
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+"""One name, or a list of names."""
+
+
+class Columns(Settings):
+    """The table's own names for the columns, where they are not among the usual ones."""
+
+    path: str | None = None
+    label: str | None = None
+    patient: str | None = None
+    split: str | None = None
+    annotations: str | None = None
+
+
+class DataSettings(Settings):
+    """Base of the settings of a site and of the source."""
+
+    data: ConfigPath
+    """A table, a folder with a subfolder for each class, or one image or slide."""
+    columns: Columns = Columns()
+    sheet: str | None = None
+    """The sheet of an Excel workbook, where several hold a table of images."""
+    images: ConfigPath | None = None
+    """The folder that the table's paths start from, where that is not the table's own."""
+    where: dict[str, Names] = {}
+    """Read only the rows that have one of these values in each of these columns."""
+    classes: Names = ()
+    """New classes that are meant as they are spelled, however like a known class they look."""
+    synonyms: dict[str, Names] = {}
+    """For a class, the other names that it has in this data."""
+    ignore: Names = ()
+    """Labels whose images are left out."""
+    mpp: PositiveFloat | None = None
+    """Microns per pixel of the model's source images, in place of what the package says."""
+    slide_mpp: PositiveFloat | None = None
+    """Microns per pixel of slides that do not state their own."""
+
+    @model_validator(mode="after")
+    def _check_synonyms(self) -> Self:
+        meanings = {class_key(name): name for name in self.synonyms}
+        for name, others in self.synonyms.items():
+            for other in others:
+                if (first := meanings.setdefault(class_key(other), name)) != name:
+                    raise ValueError(f'synonyms: "{other}" stands for both "{first}" and "{name}"')
+        return self

@@ -1,0 +1,106 @@
+"""Cells in and out of the files that spreadsheets open."""
+
+import csv
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from charset_normalizer import from_bytes
+
+from tada.data.limits import MAX_TABLE_BYTES
+from tada.errors import TadaError
+from tada.files import replacing
+
+Grid = Callable[[], Iterator[list[str]]]
+"""Reads rows of cells, from the first row on each call."""
+
+_FORMULA = re.compile(r"'*\s*[=+@-]")
+_HARMLESS = re.compile(r"'*([+-]+|-\d+(\.\d+)?)")
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write UTF-8 CSV in which no text runs as a formula: such text gets a leading ``'``."""
+    with (
+        replacing(path) as draft,
+        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows(
+            [f"'{cell}" if isinstance(cell, str) and _is_formula(cell) else cell for cell in row]
+            for row in rows
+        )
+
+
+def as_typed(cell: str) -> str:
+    """A cell without the spaces around it, and without the mark of :func:`write_csv`."""
+    cell = cell.strip()
+    return cell[1:] if cell.startswith("'") and _is_formula(cell) else cell
+
+
+def _is_formula(text: str) -> bool:
+    return bool(_FORMULA.match(text)) and not _HARMLESS.fullmatch(text)
+
+
+def is_workbook(path: Path) -> bool:
+    return path.suffix.lower() in (".xlsx", ".xlsm")
+
+
+def read_grids(path: Path) -> dict[str, Grid]:
+    """The ways to read a table: by each visible sheet of a workbook, or by each separator."""
+    if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
+        raise TadaError(f"{path}: TADA does not read {path.suffix}. Save it as .xlsx or CSV.")
+    if path.suffix.lower() in (".zip", ".gz", ".tar", ".tgz", ".7z"):
+        raise TadaError(f"{path} is an archive. Unpack it first.")
+    check_size(path, path.stat().st_size)
+    if is_workbook(path):
+        return _sheets(path)
+    decoded = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=9)
+    if (text := decoded.best()) is None or "\0" in str(text):
+        raise TadaError(f'{path} is not a text table. Save it as "CSV UTF-8" or as .xlsx.')
+    return {mark: partial(_csv_rows, path, text.output(), mark) for mark in ",;\t|"}
+
+
+def check_size(path: Path, size: int) -> None:
+    if size > MAX_TABLE_BYTES:
+        raise TadaError(f"{path} holds more than {MAX_TABLE_BYTES // 10**6} MB. Split it up.")
+
+
+def _csv_rows(path: Path, text: bytes, separator: str) -> Iterator[list[str]]:
+    lines = io.TextIOWrapper(io.BytesIO(text), "utf-8-sig", newline="")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        yield from reader
+    except csv.Error as error:
+        raise TadaError(
+            f"{path}, line {reader.line_num}: {error}. Look for an unclosed quote above."
+        ) from error
+
+
+def _sheets(path: Path) -> dict[str, Grid]:
+    import openpyxl  # takes a quarter of a second, which most commands need not spend
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            check_size(path, sum(member.file_size for member in archive.infolist()))
+        with warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(
+                io.BytesIO(path.read_bytes()), read_only=True, data_only=True
+            )
+    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
+        raise TadaError(
+            f"{path} is damaged or has a password ({error}). Save it again, as .xlsx or CSV."
+        ) from error
+    sheets = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
+    return {sheet.title: partial(_sheet_rows, sheet) for sheet in sheets}
+
+
+def _sheet_rows(sheet: Any) -> Iterator[list[str]]:
+    sheet.reset_dimensions()  # some programs state a smaller range than they fill
+    for row in sheet.iter_rows(values_only=True):
+        yield ["" if cell is None else str(cell) for cell in row]

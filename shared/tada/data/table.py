@@ -1,0 +1,170 @@
+"""A table of images, as people save it."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from tada.data.labels import NOT_GIVEN, near_miss
+from tada.data.locator import Locator
+from tada.data.sample import Row, Split, Tile
+from tada.data.settings import DataSettings
+from tada.data.spreadsheet import Grid, as_typed, is_workbook, read_grids
+from tada.errors import TadaError, did_you_mean
+from tada.taxonomy import class_key
+
+USUAL_NAMES = {
+    "path": ("file", "filename", "filepath", "image", "imageid", "imagename", "imagepath"),
+    "label": ("labels", "class", "diagnosis", "dx"),
+    "patient": ("patientid", "lesionid"),
+    "split": (),
+    "annotations": (),
+}
+"""What else a column may be called, without case, spaces or punctuation."""
+
+HEADER_WITHIN = 50
+_SPLITS: dict[str, Split] = {"": "train", "train": "train", "training": "train"}
+_SPLITS |= {"test": "test", "testing": "test"}
+_PART = re.compile(r"(.+\.\w+)#(\d{1,9})(?:,(\d{1,9}),([1-9]\d{0,8}))?")
+
+
+class _Header(NamedTuple):
+    grid: Grid
+    number: int
+    cells: list[str]
+
+
+def read_table(settings: DataSettings) -> Iterator[Row]:
+    """The rows below the header that are not empty and that pass ``settings.where``."""
+    table = settings.data
+    header = _find_header(settings)
+    columns = _map_columns(header.cells, settings)
+    conditions = [
+        (_column_named(name, header.cells, table), set(map(class_key, values)))
+        for name, values in settings.where.items()
+    ]
+    locator = Locator(settings.images or table.parent, search=settings.images is not None)
+    width = len(header.cells)
+    for number, cells in islice(enumerate(header.grid(), 1), header.number, None):
+        place = f"{table.name}, row {number}"
+        if not is_workbook(table) and "".join(cells[width:]).strip():
+            raise TadaError(
+                f"{place} has {len(cells)} cells, and the header has {width}. "
+                "Put quotes around a cell that has the separator in it."
+            )
+        cells += [""] * (width - len(cells))
+        values = {role: as_typed(cells[index]) for role, index in columns.items()}
+        if not any(values.values()) or cells == header.cells:
+            continue
+        if all(class_key(cells[index]) in allowed for index, allowed in conditions):
+            yield _row(place, locator, **values)
+
+
+def _row(
+    place: str,
+    locator: Locator,
+    path: str,
+    label: str = "",
+    patient: str = "",
+    split: str = "",
+    annotations: str = "",
+) -> Row:
+    if not path:
+        raise TadaError(f"{place} has no path. Fill it in, or delete the row.")
+    if "\n" in (text := path + label + patient) or "\r" in text:
+        raise TadaError(f"{place} has a line break in a cell. Look for an unclosed quote.")
+    if (side := "train" if split.lower() in NOT_GIVEN else _SPLITS.get(split.lower())) is None:
+        raise TadaError(f'{place}: the split is "{split}". Write train or test, or leave it empty.')
+    file, part = _with_part(path)
+    return Row(
+        path,
+        locator.find(file, place),
+        place,
+        label,
+        "" if patient.lower() in NOT_GIVEN | {"-", "?", "none", "unknown"} else patient,
+        side,
+        part,
+        locator.find(annotations, place) if annotations else None,
+    )
+
+
+def _with_part(name: str) -> tuple[str, Tile | int | None]:
+    """Part a name such as ``slide.svs#0,224,224`` or ``patches.h5#17``."""
+    if "#" not in name or not (match := _PART.fullmatch(name)):
+        return name, None
+    file, x, y, side = match.groups()
+    return file, Tile(int(x), int(y), int(side)) if side else int(x)
+
+
+def _key(heading: str) -> str:
+    return re.sub(r"[\W_]", "", class_key(heading))
+
+
+def _headings(role: str, settings: DataSettings) -> set[str]:
+    given = getattr(settings.columns, role)
+    return {_key(given)} if given else {role, *USUAL_NAMES[role]}
+
+
+def _find_header(settings: DataSettings) -> _Header:
+    """The row that names a path column, and the most other columns."""
+    table, grids = settings.data, read_grids(settings.data)
+    if settings.sheet is not None:
+        if settings.sheet not in grids:
+            hint = did_you_mean(settings.sheet, grids)
+            raise TadaError(f'{table} has no sheet "{settings.sheet}".{hint}')
+        grids = {settings.sheet: grids[settings.sheet]}
+    paths = _headings("path", settings)
+    wanted = set().union(*(_headings(role, settings) for role in USUAL_NAMES))
+
+    def fit(header: _Header) -> tuple[int, int]:
+        return len(wanted.intersection(map(_key, header.cells))), len(header.cells)
+
+    found: dict[str, _Header] = {}
+    for name, grid in grids.items():
+        top = (_Header(grid, *row) for row in enumerate(islice(grid(), HEADER_WITHIN), 1))
+        if headers := [header for header in top if paths.intersection(map(_key, header.cells))]:
+            found[name] = max(headers, key=fit)
+    if not found:
+        raise TadaError(
+            f'{table} has no column "{settings.columns.path or "path"}" in its first '
+            f"{HEADER_WITHIN} rows. Add a header such as path,label,patient,split, or name "
+            "the column of the images in the config: `columns: {path: NAME}`."
+        )
+    if is_workbook(table) and len(found) > 1:
+        raise TadaError(
+            f"{table} lists images in several sheets: {', '.join(found)}. "
+            "Choose one in the config: `sheet: NAME`."
+        )
+    return max(found.values(), key=fit)
+
+
+def _map_columns(header: list[str], settings: DataSettings) -> dict[str, int]:
+    table = settings.data
+    given = settings.columns.model_dump(exclude_none=True)
+    columns = {role: _column_named(name, header, table) for role, name in given.items()}
+    free = {i: _key(cell) for i, cell in enumerate(header) if i not in columns.values()}
+    for role in (role for role in USUAL_NAMES if role not in given):
+        usual = [index for index, key in free.items() if key in USUAL_NAMES[role]]
+        matches = [index for index, key in free.items() if key == role] or usual
+        typos = [index for index, key in free.items() if near_miss(key, [role])]
+        remedy = f"name the column in the config: `columns: {{{role}: NAME}}`."
+        if len(matches) > 1:
+            names = " and ".join(f'"{header[index]}"' for index in matches)
+            raise TadaError(f"{table}: {names} could both be the {role}. Rename one, or {remedy}")
+        if matches:
+            columns[role] = matches[0]
+        elif typos:
+            raise TadaError(
+                f'{table} has a column "{header[typos[0]]}". Did you mean "{role}"? '
+                f"Rename it, or {remedy}"
+            )
+    return columns
+
+
+def _column_named(name: str, header: list[str], table: Path) -> int:
+    matches = [index for index, cell in enumerate(header) if _key(cell) == _key(name)]
+    if len(matches) != 1:
+        count = "several columns" if matches else "no column"
+        raise TadaError(f'{table} has {count} "{name}". Its columns: {", ".join(header)}.')
+    return matches[0]

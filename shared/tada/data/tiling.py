@@ -1,0 +1,66 @@
+"""Cutting the tissue of a slide into tiles at the model's scale."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from tada.data.annotations import label_grid, read_annotations
+from tada.data.limits import MAX_GRID
+from tada.data.sample import Scale, Tile, UnreadableImage
+from tada.data.slide import Slide
+from tada.errors import TadaError
+
+CELLS = 4
+"""Tissue and annotations are judged on this many cells along each side of a tile."""
+
+MIN_TISSUE = 0.25
+MAX_ENLARGEMENT = 4
+
+
+def tile_side(slide: Slide, scale: Scale, slide_mpp: float | None) -> int:
+    """The pixels of ``slide`` that span as many microns as a source image does."""
+    if scale.mpp is None:
+        raise TadaError(
+            f"{slide.path} is a whole slide, and the model does not know the scale of its source "
+            "images. Give their microns per pixel: `--mpp 0.5` when predicting, or `mpp: 0.5` "
+            "beside `data:` in the config."
+        )
+    if (mpp := slide.mpp or slide_mpp) is None:
+        raise TadaError(
+            f"{slide.path} does not state its scale. Give its microns per pixel: `--slide-mpp "
+            "0.25` when predicting, or `slide_mpp: 0.25` beside `data:` in the config."
+        )
+    if mpp > MAX_ENLARGEMENT * scale.mpp:
+        raise UnreadableImage(
+            slide.path,
+            f"at {mpp:.3g} microns per pixel it is too coarse for a model of {scale.mpp:.3g}. "
+            "Use a finer scan, or the whole series if this is one level of a DICOM slide",
+        )
+    return max(1, round(scale.size * scale.mpp / mpp))
+
+
+def tissue_tiles(slide: Slide, side: int, annotations: Path | None) -> dict[Tile, str]:
+    """The tiles that hold tissue, row by row, each with the class of its annotation or ``""``."""
+    columns, rows = (math.ceil(length / side) for length in slide.size)
+    if columns * rows > MAX_GRID:
+        raise UnreadableImage(
+            slide.path,
+            f"it takes {columns * rows:,} tiles of {side:,} pixels, and the limit is {MAX_GRID:,}. "
+            "Check the microns per pixel, or crop the slide",
+        )
+    step, size = side / CELLS, (columns * CELLS, rows * CELLS)
+    regions = read_annotations(annotations, slide.size) if annotations else []
+    labels = label_grid(regions, step, size, CELLS)
+    tissue = find_tissue(slide.overview(step, size))
+    shares = tissue.reshape(rows, CELLS, columns, CELLS).mean(axis=(1, 3))
+    found = np.argwhere(shares >= MIN_TISSUE).tolist()
+    return {Tile(x * side, y * side, side): labels[y, x] for y, x in found}
+
+
+def find_tissue(overview: np.ndarray) -> np.ndarray:
+    """Where the picture is darker than its glass in some colour, and not the black of no scan."""
+    darkest, brightest = overview.min(axis=2), overview.max(axis=2)
+    pale = darkest[(darkest > 190) & (darkest < 255) & (brightest - darkest < 25)]
+    glass = np.median(pale) if pale.size > 0.05 * darkest.size else 245
+    return (darkest < glass - 15) & (brightest > 25)
