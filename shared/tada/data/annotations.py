@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
+from tada.data.slide import Slide
 from tada.data.spreadsheet import check_size
 from tada.errors import TadaError
 from tada.taxonomy import class_key
@@ -27,10 +28,15 @@ class Region(NamedTuple):
         return abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2
 
 
-def beside(slide: Path) -> Path | None:
-    """The annotations of ``a.svs``: ``a.svs.geojson`` or ``a.geojson``."""
-    names = (f"{slide.name}.geojson", f"{slide.stem}.geojson")
-    return next((path for path in map(slide.with_name, names) if path.is_file()), None)
+def of_slide(slide: Slide, named: Path | None) -> list[Region]:
+    """The annotations in ``named``; else, for ``a.svs``, in ``a.svs.geojson`` or ``a.geojson``."""
+    if named and not named.is_file():
+        raise TadaError(f"{named}, the annotations of {slide.path.name}: there is no such file.")
+    beside = (
+        slide.path.with_name(f"{stem}.geojson") for stem in (slide.path.name, slide.path.stem)
+    )
+    path = named or next(filter(Path.is_file, beside), None)
+    return read_annotations(path, slide.size) if path else []
 
 
 def read_annotations(path: Path, size: tuple[int, int]) -> list[Region]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from tada.console import progress
+from tada.console import notices, progress
 from tada.data import annotations, dicom, edits, pcam
 from tada.data.folder import check_depth, read_folder
 from tada.data.images import reading
@@ -35,8 +35,14 @@ def read_samples(
         scale: The model's, which slides are tiled at.
         site: The site folder, whose labels and forgotten patients apply.
     """
-    rows = with_tiles(read_rows(settings), settings, scale)
+    rows = _with_tiles(read_rows(settings), settings, scale, annotated=True)
     return as_samples(rows, settings, known=tuple(known), site=site)
+
+
+def read_to_predict(settings: DataSettings, scale: Scale) -> list[Sample]:
+    """Like :func:`read_samples`, but with no labels, so that none can be at fault."""
+    rows = _with_tiles(read_rows(settings), settings, scale, annotated=False)
+    return as_samples([row._replace(label="", split="test") for row in rows], settings)
 
 
 def read_rows(settings: DataSettings) -> list[Row]:
@@ -45,15 +51,13 @@ def read_rows(settings: DataSettings) -> list[Row]:
     if not data.exists():
         raise TadaError(f"{data}: there is no such file or folder.")
     if files := pcam.patch_files(data):
-        listed: Iterable[Row] = chain.from_iterable(map(pcam.read_patches, files))
+        listed: Iterable[Row] = _chosen(chain(*map(pcam.read_patches, files)), settings)
     elif data.is_dir():
-        listed = read_folder(data)
+        listed = _chosen(read_folder(data), settings)
     elif is_image(data):
         listed = [Row(data.name, data.absolute(), data.name)]
     else:
         listed = read_table(settings)
-    if settings.where and (files or data.is_dir()):
-        raise TadaError(f"`where` chooses rows of a table, and {data} is none. Use `ignore`.")
     rows = _at_most(listed, data)
     if not rows:
         chosen = " that `where` allows" if settings.where else ""
@@ -66,7 +70,9 @@ def read_rows(settings: DataSettings) -> list[Row]:
     return [_with_patient(row) for row in rows]
 
 
-def with_tiles(rows: Sequence[Row], settings: DataSettings, scale: Scale | None) -> list[Row]:
+def _with_tiles(
+    rows: Sequence[Row], settings: DataSettings, scale: Scale | None, *, annotated: bool
+) -> list[Row]:
     """Replace each slide by its tiles. One that gives none stays, as an unreadable image."""
     if scale is not None:
         scale = Scale(scale.size, settings.mpp or scale.mpp)
@@ -79,14 +85,21 @@ def with_tiles(rows: Sequence[Row], settings: DataSettings, scale: Scale | None)
     def expanded() -> Iterator[Row]:
         with progress("Finding tissue", len(slides)) as advance:
             for index, row in enumerate(rows):
-                yield from _tiles(row, scale, settings.slide_mpp) if index in slides else [row]
-                advance(index in slides)
+                if index in slides:
+                    yield from _tiles(row, scale, settings.slide_mpp, annotated)
+                    advance(1)
+                else:
+                    yield row
 
     return _at_most(expanded(), settings.data)
 
 
 def as_samples(
-    rows: Sequence[Row], settings: DataSettings, *, known: Sequence[str], site: Path | None
+    rows: Sequence[Row],
+    settings: DataSettings,
+    *,
+    known: Sequence[str] = (),
+    site: Path | None = None,
 ) -> list[Sample]:
     """Settle each row's class and patient, and check that the rows agree with each other."""
     if site and settings.data.resolve() == (site / edits.LABELS).resolve():
@@ -124,6 +137,16 @@ def _sample(row: Row, label: str | None, patient: str) -> Sample:
     return Sample(name, path, label, patient, split, place, bool(stated), part, problem)
 
 
+def _chosen(rows: Iterable[Row], settings: DataSettings) -> Iterator[Row]:
+    """Apply ``where`` to data that is no table."""
+    if settings.where.keys() - {"label", "split"}:
+        raise TadaError(f"{settings.data} is no table, so `where` can name only label and split.")
+    allowed = {field: set(map(class_key, values)) for field, values in settings.where.items()}
+    for row in rows:
+        if all(class_key(getattr(row, field)) in keys for field, keys in allowed.items()):
+            yield row
+
+
 def _at_most(rows: Iterable[Row], data: Path) -> list[Row]:
     kept = list(islice(rows, MAX_SAMPLES + 1))
     if len(kept) > MAX_SAMPLES:
@@ -142,21 +165,21 @@ def _patient(row: Row) -> str:
     return row.patient or (row.name.rpartition("#")[0] if isinstance(row.part, tuple) else row.name)
 
 
-def _tiles(row: Row, scale: Scale, slide_mpp: float | None) -> list[Row]:
-    drawn = row.annotations or annotations.beside(row.path)
-    if drawn and not drawn.is_file():
-        raise TadaError(f"{row.place}: there is no annotation file {drawn}.")
+def _tiles(row: Row, scale: Scale, slide_mpp: float | None, annotated: bool) -> list[Row]:
+    """The tiles take their labels from the annotations; without any, from the slide's row."""
     try:
         with reading(row.path):
             slide = open_slide(row.path)
-            tiles = tissue_tiles(slide, tile_side(slide, scale, slide_mpp), drawn)
+            regions = annotations.of_slide(slide, row.annotations) if annotated else []
+            tiles = tissue_tiles(slide, tile_side(slide, scale, slide_mpp), regions)
             if not tiles:
                 raise UnreadableImage(row.path, "no tissue was found on this slide")
     except UnreadableImage as error:
         return [row._replace(problem=error.cause)]
-    annotated = any(tiles.values())
+    if regions and not any(tiles.values()):
+        notices.print(f"Warning: {row.path}: no annotation covers enough of a tile to label it.")
     return [
-        row._replace(name=f"{row.name}#{tile}", part=tile, label=label if annotated else row.label)
+        row._replace(name=f"{row.name}#{tile}", part=tile, label=label if regions else row.label)
         for tile, label in tiles.items()
     ]
 

@@ -16,6 +16,9 @@ from tada.extras import require
 _BLOCK = 2048
 """The side in pixels of the regions that an overview is read in."""
 
+_ENOUGH = 512
+"""A side in pixels that is as much as a model takes."""
+
 _COARSEST_MPP = 70
 """Programs that know no scale write 72 to 300 dots per inch, which is 85 microns or more."""
 
@@ -44,11 +47,13 @@ class Slide:
         self.quickhash: str = stated.get("quickhash-1", "")
 
     def read(self, tile: Tile) -> Image.Image:
-        """The tile at the finest level; white where it overhangs the slide."""
-        check_area(self.path, tile.side, tile.side)
+        """The tile, white where it overhangs the slide. A very large one comes reduced."""
         if tile.x >= self.size[0] or tile.y >= self.size[1]:
             raise UnreadableImage(self.path, f"the tile {tile} lies outside the slide")
-        return self._region(tile.x, tile.y, 0, (tile.side, tile.side))
+        level = self._file.get_best_level_for_downsample(tile.side / _ENOUGH)
+        side = round(tile.side / self._file.level_downsamples[level])
+        check_area(self.path, side, side)
+        return self._region(tile.x, tile.y, level, (side, side)).reduce(max(1, side // _ENOUGH))
 
     def overview(self, step: float, size: tuple[int, int]) -> np.ndarray:
         """``(height, width, 3)`` means over squares of ``step`` pixels, in bounded memory."""

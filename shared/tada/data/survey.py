@@ -83,8 +83,7 @@ def survey(
 def _check_slide(path: Path, drawn: Path | None, settings: DataSettings) -> list[str]:
     with reading(path):
         slide = open_slide(path)
-    if drawn := drawn or annotations.beside(path):
-        annotations.read_annotations(drawn, slide.size)
+    annotations.of_slide(slide, drawn)
     if slide.mpp or settings.slide_mpp:
         return []
     return [f"{path} does not state its scale. Set `slide_mpp:` to its microns per pixel."]

@@ -1,11 +1,11 @@
 """Cutting the tissue of a slide into tiles at the model's scale."""
 
 import math
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
 
-from tada.data.annotations import label_grid, read_annotations
+from tada.data.annotations import Region, label_grid
 from tada.data.limits import MAX_GRID
 from tada.data.sample import Scale, Tile, UnreadableImage
 from tada.data.slide import Slide
@@ -40,7 +40,7 @@ def tile_side(slide: Slide, scale: Scale, slide_mpp: float | None) -> int:
     return max(1, round(scale.size * scale.mpp / mpp))
 
 
-def tissue_tiles(slide: Slide, side: int, annotations: Path | None) -> dict[Tile, str]:
+def tissue_tiles(slide: Slide, side: int, regions: Sequence[Region]) -> dict[Tile, str]:
     """The tiles that hold tissue, row by row, each with the class of its annotation or ``""``."""
     columns, rows = (math.ceil(length / side) for length in slide.size)
     if columns * rows > MAX_GRID:
@@ -50,7 +50,6 @@ def tissue_tiles(slide: Slide, side: int, annotations: Path | None) -> dict[Tile
             "Check the microns per pixel, or crop the slide",
         )
     step, size = side / CELLS, (columns * CELLS, rows * CELLS)
-    regions = read_annotations(annotations, slide.size) if annotations else []
     labels = label_grid(regions, step, size, CELLS)
     tissue = find_tissue(slide.overview(step, size))
     shares = tissue.reshape(rows, CELLS, columns, CELLS).mean(axis=(1, 3))
