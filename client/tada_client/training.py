@@ -1,0 +1,111 @@
+"""A site's work in one run: from a shared model to a screened contribution, and to its own model."""
+
+import logging
+from typing import TYPE_CHECKING
+
+import numpy as np
+from tada.package import Package
+
+from tada.privacy.noise import noise_multiplier
+from tada.privacy.settings import Privacy
+from tada.protocol.masking import Unsafe
+from tada.protocol.messages import Plan
+from tada.protocol.vectors import AFTER, BEFORE, SHARED, state_digest
+from tada.updates import State, layout
+from tada_client import budget
+from tada_client.contribution import Contribution, Screened
+from tada_client.outcome import record_round
+from tada_client.policy import Declining, Policy
+from tada_client.site import Site
+
+if TYPE_CHECKING:
+    from tada.adaptation.learner import Learner
+
+log = logging.getLogger(__name__)
+
+
+class Training:
+    def __init__(self, site: Site, package: Package, plan: Plan, privacy: Privacy) -> None:
+        self._site, self._package, self._privacy = site, package, privacy
+        self._run, self._recipe = plan.run, plan.recipe
+        self._samples = site.samples(package)
+        self._policy = Policy(privacy, self._samples)
+
+    def names(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        return self._policy.names(self._package.taxonomy.known, self._site.config.classes)
+
+    def learner(self, classes: tuple[str, ...]) -> "Learner":
+        withheld = self._policy.withheld_classes()
+        return self._site.learner(self._package, self._recipe, classes, withheld)
+
+    def contribution(self, round: int, state: State) -> Contribution:
+        """The site's answer to a round. A round is computed once, and rounds only go forward."""
+        digest, kept = state_digest(state), Contribution.load(self._site.folder)
+        if kept and kept.run == self._run and round <= kept.round:
+            if (kept.round, kept.state) != (round, digest):
+                raise Unsafe(f"round {round} was asked for again, late or with another model")
+            return kept
+        if round > self._recipe.rounds + 1:
+            raise Unsafe(f"the plan has no round {round}")
+        if round > self._recipe.rounds:
+            return self._conclude(state)
+        self._check(state)
+        scores = self._evaluate(round - 1, state)
+        update, multiplier = self._update(round, state)
+        log.info("Trained round %d of %d.", round, self._recipe.rounds)
+        return self._keep(Contribution(self._run, round, digest, update | scores, multiplier))
+
+    def finish(self, state: State | None) -> None:
+        if state is None:
+            log.info("There is no shared model, so this site adapts alone.")
+            self._site.adapt_alone(self._package, self._recipe)
+        else:
+            self.contribution(self._recipe.rounds + 1, state)
+
+    def _conclude(self, state: State) -> Contribution:
+        self._check(state)
+        last = self._recipe.rounds
+        shared = self._evaluate(last, state)
+        learner = self.learner(state.classes)
+        outcome = self._site.conclude(learner, self._package, self._recipe, state)
+        own = self._policy.scores({BEFORE: outcome.before, AFTER: outcome.after}, state.classes)
+        return self._keep(Contribution(self._run, last + 1, state_digest(state), shared | own))
+
+    def _evaluate(self, round: int, state: State) -> Screened:
+        """Score the shared model as it stands after ``round``."""
+        if not any(sample.split == "test" and sample.label for sample in self._samples):
+            return Screened()
+        predictions = self.learner(state.classes).predict(state)
+        record_round(self._site.folder, round, self._samples, predictions)
+        return self._policy.scores({SHARED: predictions}, state.classes)
+
+    def _update(self, round: int, state: State) -> tuple[Screened, float | None]:
+        from tada.adaptation.learner import PATIENT_SCALE
+
+        learner, epsilon, delta = (
+            self.learner(state.classes),
+            self._privacy.epsilon,
+            self._privacy.delta,
+        )
+        if epsilon is None:
+            return self._policy.update(learner.train(state, round), state.classes), None
+        multiplier = noise_multiplier(epsilon, delta, self._recipe.rounds)
+        if not budget.affords(self._site.folder, multiplier, epsilon=epsilon, delta=delta):
+            raise Declining("budget")
+        update = self._policy.noisy_update(
+            learner.patient_summands(state),
+            layout(state),
+            multiplier=multiplier,
+            scale=PATIENT_SCALE,
+        )
+        return update, multiplier
+
+    def _check(self, state: State) -> None:
+        expected = self._package.initial_state(state.classes, self._recipe)
+        sound = (a.dtype == np.float32 and np.isfinite(a).all() for a in state.arrays.values())
+        if layout(state) != layout(expected) or not all(sound):
+            raise Unsafe("the shared model has the wrong shapes, or is not finite")
+
+    def _keep(self, contribution: Contribution) -> Contribution:
+        contribution.save(self._site.folder)
+        return contribution

@@ -1,0 +1,24 @@
+"""The coordinator's ``config.yaml``."""
+
+from pathlib import Path
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from tada.connection import CoordinatorConnection
+from tada.privacy.settings import Privacy
+from tada.recipe import Recipe
+from tada.settings import ConfigPath
+
+
+class CoordinatorConfig(Recipe):
+    privacy: Privacy = Privacy()
+    """The keys that are written here are demanded of every site, where they are stricter."""
+    deadline: PositiveFloat = 300
+    """Seconds that a silent or failing site is given to come back."""
+    round_limit: PositiveFloat = 3600
+    """Seconds that a round waits for a site that is still working, once a quorum has answered."""
+    quorum: PositiveInt = 1
+    """The fewest sites in a round. A majority of the roster is needed in any case."""
+    device: str = "auto"
+    cache: ConfigPath = Field(default=Path("cache"), validate_default=True)
+    connection: CoordinatorConnection = CoordinatorConnection()

@@ -1,0 +1,72 @@
+"""What the coordinator shows and keeps of a run: its status, results and the shared model."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from tada.package import Package
+
+from tada.files import Format
+from tada.report.coordinator import RoundRecord, write_coordinator_results
+from tada.report.results import count_headline
+from tada_server.checkpoint import MODEL, Checkpoint, Counts
+from tada_server.status import RoundStatus, Status
+
+MODEL_FORMAT = Format("shared model", 1)
+
+
+def describe_status(saved: Checkpoint, stage: str, sites: Mapping[str, str]) -> Status:
+    history = []
+    for round, step in enumerate(saved.history[1:], start=1):
+        classes = saved.state.classes
+        scores = count_headline(np.array(step.scores), classes, classes) if step.scores else {}
+        history.append(RoundStatus(round=round, sites=step.sites, note=step.note, **scores))
+    return Status(
+        run=saved.number,
+        round=saved.round,
+        rounds=saved.plan.recipe.rounds,
+        stage=stage,
+        complete=saved.complete,
+        ended_early=bool(saved.failure),
+        sites=dict(sorted(sites.items())),
+        closed=saved.closed,
+        history=history,
+    )
+
+
+def write_results(folder: Path, saved: Checkpoint, package: Package) -> None:
+    plan = saved.plan
+    if saved.has_model:
+        fields = {"classes": saved.classes, "package": plan.package, "round": saved.round}
+        MODEL_FORMAT.write_arrays(folder / MODEL, saved.arrays, fields)
+    rounds = [
+        RoundRecord(
+            round,
+            step.sites,
+            _array(step.scores),
+            step.note,
+            {name: np.array(counts) for name, counts in step.own_scores.items()},
+        )
+        for round, step in enumerate(saved.history)
+        if round
+    ]
+    noise = "at some sites" if saved.noisy else "off"
+    if plan.privacy.epsilon:
+        noise = f"epsilon {plan.privacy.epsilon:g} or less at every site"
+    write_coordinator_results(
+        folder,
+        recipe=plan.recipe,
+        package=package,
+        classes=saved.classes or package.taxonomy.leaves,
+        rounds=rounds,
+        before=_array(saved.before),
+        after=_array(saved.after),
+        privacy={
+            "Secure aggregation": "on" if plan.privacy.masking else "off",
+            "Differential privacy": noise,
+        },
+    )
+
+
+def _array(counts: Counts | None) -> np.ndarray | None:
+    return None if counts is None else np.array(counts)

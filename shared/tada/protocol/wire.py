@@ -1,0 +1,59 @@
+"""A message as bytes: a line with the release and the kind, a line of JSON, then safetensors."""
+
+import re
+from typing import TypeVar
+
+from pydantic import ValidationError
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from tada.connection import RELEASE
+from tada.errors import TadaError
+from tada.protocol import messages
+from tada.protocol.messages import Message, WithArrays
+
+RECORD = "tada"
+"""The key of these bytes in a Flower message."""
+
+_HEAD = re.compile(rb"TADA ([\w.+!-]{1,40}) (\w{1,40})\n([^\n]*)\n")
+
+M = TypeVar("M", bound=Message)
+
+
+class Malformed(TadaError):
+    pass
+
+
+class OtherRelease(Malformed):
+    pass
+
+
+def encode(message: Message) -> bytes:
+    head = f"TADA {RELEASE} {type(message).__name__}\n{message.model_dump_json()}\n".encode()
+    if not isinstance(message, WithArrays):
+        return head
+    return head + save({name: array.copy("C") for name, array in message.arrays.items()})
+
+
+def decode(data: bytes, expected: type[M], sender: str) -> M:
+    """The message in ``data``, which must be of a kind of ``expected``."""
+    malformed = Malformed(f"{sender} sent a malformed message.")
+    if not (head := _HEAD.match(data)):
+        raise malformed
+    if (release := head[1].decode()) != RELEASE:
+        raise OtherRelease(
+            f"{sender} runs TADA {release}, and this machine runs {RELEASE}. "
+            "Install the same release on both."
+        )
+    kind = getattr(messages, head[2].decode(), None)
+    if not (isinstance(kind, type) and issubclass(kind, expected)):
+        raise malformed
+    try:
+        message = kind.model_validate_json(head[3])
+        if isinstance(message, WithArrays):
+            return message.model_copy(update={"arrays": load(data[head.end() :])})
+    except (ValidationError, SafetensorError, KeyError) as error:
+        raise malformed from error
+    if head.end() < len(data):
+        raise malformed
+    return message

@@ -1,0 +1,98 @@
+"""Lays out a run: a federation folder and site folders like those of a deployment."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from shutil import copyfile, rmtree
+
+import yaml
+from tada.package import Package
+
+from tada.data import Scale, read_samples
+from tada.errors import TadaError
+from tada.files import Format, replacing, write_whole
+from tada.trust import Authority, Registry
+from tada.trust.signature import sign_package
+from tada_client.config import SiteSettings
+from tada_client.ledger import LEDGER
+from tada_server.checkpoint import MODEL, PACKAGE
+from tada_server.config import CoordinatorConfig
+from tada_sim.deal import site_entries
+from tada_sim.scenario import Scenario
+
+COORDINATOR = Path("coordinator")
+SITES = Path("sites")
+_MARK = COORDINATOR / "simulation.json"
+
+
+def lay_out(scenario: Scenario, out: Path) -> tuple[CoordinatorConfig, list[Path]]:
+    """Prepare the package and enrol the sites. Returns the settings, and the sites' config files.
+
+    An earlier simulation in ``out`` is replaced. Its cache, labels and models stay.
+    """
+    out = out.absolute()
+    for site in scenario.sites:
+        if not site.data.exists():
+            raise TadaError(f'{site.data} does not exist. Check `data` of the site "{site.name}".')
+    _claim(out)
+    folder, cache = out / COORDINATOR, scenario.cache or out / "cache"
+    package = _prepare(scenario, folder / PACKAGE, cache)
+    authority = Authority.generate()
+    authority.save(folder)
+    sign_package(authority, folder / PACKAGE, package.digest)
+    _forget(folder, "state", "sites.json", MODEL)
+    configs = []
+    for site in site_settings(scenario, package, out):
+        home = out / SITES / site.name
+        _forget(home, "state", LEDGER)
+        identity = authority.new_site(site.name)
+        identity.save(home)
+        Registry(folder).enroll(identity.member)
+        configs.append(home / "config.yaml")
+        write_whole(configs[-1], _site_config(scenario, site, cache))
+    return CoordinatorConfig(**dict(scenario.recipe()), privacy=scenario.privacy), configs
+
+
+def site_settings(scenario: Scenario, package: Package, out: Path) -> Sequence[SiteSettings]:
+    if scenario.deal is None:
+        return scenario.sites
+    taxonomy, scale = package.taxonomy, package.preprocessing.scale
+    dealt = site_entries(
+        scenario.deal, out / "dealt", seed=scenario.seed, taxonomy=taxonomy, scale=scale
+    )
+    return [SiteSettings(**entry) for entry in dealt]
+
+
+def _claim(out: Path) -> None:
+    """A simulation replaces keys and ledgers, so it never takes over a folder that it did not make."""
+    for name in (COORDINATOR, SITES):
+        if (out / name).exists() and not (out / _MARK).exists():
+            raise TadaError(f"{out / name} was not made by tada-sim. Choose another --out.")
+    Format("simulation", 1).write_json(out / _MARK, {})
+
+
+def _prepare(scenario: Scenario, path: Path, cache: Path) -> Package:
+    if scenario.prepared:
+        Package.load(scenario.prepared)
+        with replacing(path) as draft:
+            copyfile(scenario.prepared, draft)
+        return Package.load(path)
+
+    from tada.prepare import prepare
+
+    scale = Scale(scenario.model.size, scenario.model.mpp)
+    samples = read_samples(scenario.source, scale=scale) if scenario.source else None
+    return prepare(samples, scenario.recipe(), path, cache=cache, device=scenario.device)
+
+
+def _site_config(scenario: Scenario, site: SiteSettings, cache: Path) -> str:
+    own = site.model_dump(mode="json", exclude_unset=True)
+    privacy = scenario.privacy.model_dump(mode="json", exclude_unset=True) | own.get("privacy", {})
+    config = {"name": site.name, **own, "device": scenario.device, "cache": str(cache)}
+    return yaml.safe_dump(config | {"privacy": privacy}, sort_keys=False, allow_unicode=True)
+
+
+def _forget(folder: Path, *names: str | Path) -> None:
+    for path in (folder / name for name in names):
+        if path.is_dir():
+            rmtree(path)
+        path.unlink(missing_ok=True)
