@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, get_args
 
 from tada.data import Sample
-from tada.data.groups import pool
+from tada.data.groups import Groups, Level, pool
 from tada.data.results import write_groups, write_predictions
 from tada.metrics import Answers, united
 from tada.package import Package
@@ -121,19 +121,17 @@ def _per_group(samples: Sequence[Sample], outcome: "Outcome", known: Collection[
     rows = [i for i, sample in enumerate(samples) if sample.split == "test" and sample.label]
     test = [samples[row] for row in rows]
 
-    def answers(predictions: Predictions, unit: Literal["patient", "slide"]) -> Answers:
-        groups = pool(test, predictions.rows(rows), by=unit)
-        patient_of = {getattr(sample, unit): sample.patient for sample in test}
+    def answers(groups: Groups) -> Answers:
         pooled = [
-            Sample(name, Path(), truth, patient_of[name], "test")
-            for name, truth in zip(groups.names, groups.truths, strict=True)
+            replace(test[members[0]], label=truth)
+            for members, truth in zip(groups.members, groups.truths, strict=True)
         ]
         return Answers.of(pooled, groups.predictions)
 
     results = {}
-    for unit in ("patient", "slide"):
-        if 0 < len({getattr(sample, unit) for sample in test} - {None}) < len(test):
-            scores = compare(answers(outcome.before, unit), answers(outcome.after, unit), {}, known)
-            if scores["after"]:
-                results[unit] = {key: scores[key] for key in ("before", "after", "change")}
+    for level in get_args(Level):
+        before, after = (pool(test, p.rows(rows), level) for p in (outcome.before, outcome.after))
+        if any(after.truths) and len(after.names) < len(test):
+            scores = compare(answers(before), answers(after), {}, known)
+            results[level] = {key: scores[key] for key in ("before", "after", "change")}
     return results

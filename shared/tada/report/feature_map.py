@@ -15,10 +15,12 @@ FEWEST_POINTS = 8
 
 @dataclass(frozen=True)
 class FeatureMap:
-    """Attributes:
-    before, after: ``(points, 2)``, from 0 to 1.
-    names: Each image's label, or its predicted class where it has none.
-    labelled: Whether the name is a label.
+    """The same images in two planes.
+
+    Attributes:
+        before, after: ``(points, 2)``, from 0 to 1.
+        names: Each image's label, or its predicted class where it has none.
+        labelled: Whether the name is a label.
     """
 
     before: np.ndarray
@@ -34,7 +36,7 @@ class FeatureMap:
         labels: Sequence[str | None],
         predicted: Sequence[str],
     ) -> "FeatureMap":
-        """Lay out a random choice of the readable images from their ``(images, width)`` features."""
+        """Lay out a random choice of the readable images, from ``(images, width)`` features."""
         readable = np.flatnonzero([bool(name) for name in predicted])
         rows = np.random.default_rng(0).permutation(readable)[:MOST_POINTS]
         if len(rows) < FEWEST_POINTS:

@@ -1,0 +1,1 @@
+"""Choosing the images most worth labelling, and the local page on which a person labels them."""

@@ -1,0 +1,149 @@
+"""The labelling page's web server: on loopback only, and only for the holder of its token."""
+
+import io
+import json
+import secrets
+from contextlib import suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.resources import files
+from threading import Lock
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from tada.data.images import load_image
+from tada.errors import TadaError
+from tada_client.labelling.session import NearMiss, Session
+
+LARGEST_REQUEST = 64_000
+LARGEST_PICTURE = (1024, 1024)
+
+_FILES = {
+    "": ("page.html", "text/html; charset=utf-8"),
+    "page.css": ("page.css", "text/css; charset=utf-8"),
+    "page.js": ("page.js", "text/javascript; charset=utf-8"),
+}
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; form-action 'none'",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class _Action(BaseModel):
+    do: Literal["label", "skip", "undo"]
+    images: list[int] = []
+    label: str = ""
+    confirmed: bool = False
+
+
+class LabelServer(ThreadingHTTPServer):
+    """Serves one :class:`Session` under a random path, which is the token."""
+
+    def __init__(self, session: Session, port: int = 0) -> None:
+        try:
+            super().__init__(("127.0.0.1", port), _Handler)
+        except OSError as error:
+            raise TadaError(f"--port {port}: {error.strerror}. Choose another port.") from error
+        self.session = session
+        self.token = secrets.token_urlsafe(24)
+        self.lock = Lock()
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.server_port}/{self.token}/"
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: LabelServer
+    timeout = 30
+
+    def do_GET(self) -> None:
+        if (route := self._route()) is None:
+            return
+        if route in _FILES:
+            name, content_type = _FILES[route]
+            self._send(HTTPStatus.OK, content_type, (files(__package__) / name).read_bytes())
+        elif route == "state":
+            with self.server.lock:
+                state = self.server.session.view()
+            self._send_json(HTTPStatus.OK, state)
+        else:
+            self._send_picture(route.removeprefix("image/"))
+
+    def do_POST(self) -> None:
+        if self._route() is None:
+            return
+        try:
+            state = self._perform(self._read_action())
+        except NearMiss as miss:
+            self._send_json(HTTPStatus.CONFLICT, {"error": str(miss), "meant": miss.meant})
+        except TadaError as error:
+            self._send_json(HTTPStatus.BAD_REQUEST, {"error": str(error)})
+        except OSError as error:
+            message = f"labels.csv could not be written ({error.strerror}). Nothing was changed."
+            self._send_json(HTTPStatus.INTERNAL_SERVER_ERROR, {"error": message})
+        else:
+            self._send_json(HTTPStatus.OK, state)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Log nothing: every request holds the token."""
+
+    def handle(self) -> None:
+        """A browser drops the requests for pictures that it no longer shows."""
+        with suppress(ConnectionError):
+            super().handle()
+
+    def _route(self) -> str | None:
+        """The path after the token; or None, once a request without it has been refused."""
+        token, slash, route = self.path.removeprefix("/").partition("/")
+        local = self.headers.get("Host", "").rsplit(":", 1)[0] in ("127.0.0.1", "localhost")
+        if local and slash and secrets.compare_digest(token.encode(), self.server.token.encode()):
+            return route
+        message = b"Open the whole address that `tada-client label` printed."
+        self._send(HTTPStatus.FORBIDDEN, "text/plain", message)
+        return None
+
+    def _read_action(self) -> _Action:
+        try:
+            length = int(self.headers.get("Content-Length", ""))
+            if not 0 <= length <= LARGEST_REQUEST:
+                raise TadaError(f"A request may have at most {LARGEST_REQUEST:,} bytes.")
+            return _Action.model_validate_json(self.rfile.read(length))
+        except ValueError as error:
+            raise TadaError("That is not a request of the labelling page.") from error
+
+    def _perform(self, action: _Action) -> dict[str, Any]:
+        session = self.server.session
+        with self.server.lock:
+            match action.do:
+                case "label":
+                    session.label(action.images, action.label, confirmed=action.confirmed)
+                case "skip":
+                    session.skip(action.images)
+                case "undo":
+                    session.undo()
+            return session.view()
+
+    def _send_picture(self, number: str) -> None:
+        try:
+            image = load_image(self.server.session.sample(int(number)))
+        except (ValueError, TadaError) as error:
+            self._send_json(HTTPStatus.NOT_FOUND, {"error": str(error)})
+        else:
+            image.thumbnail(LARGEST_PICTURE)
+            image.save(picture := io.BytesIO(), "PNG", compress_level=1)
+            self._send(HTTPStatus.OK, "image/png", picture.getvalue())
+
+    def _send_json(self, status: HTTPStatus, document: dict[str, Any]) -> None:
+        self._send(status, "application/json", json.dumps(document).encode())
+
+    def _send(self, status: HTTPStatus, content_type: str, body: bytes) -> None:
+        self.send_response(status)
+        described = {"Content-Type": content_type, "Content-Length": str(len(body))}
+        for name, value in (_HEADERS | described).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
