@@ -10,19 +10,10 @@ from tada.predictions import Predictions
 
 @dataclass(frozen=True)
 class OperatingPoint:
-    """A threshold on the summed probability of ``classes``, and how it did where it was chosen.
-
-    Attributes:
-        cases: The images of these classes that it was chosen on.
-        found: How many of them reach the threshold.
-        specificity: The share of the other images that stay below it; None if there were none.
-    """
+    """A threshold on the summed probability of ``classes``."""
 
     classes: tuple[str, ...]
     threshold: float
-    cases: int
-    found: int
-    specificity: float | None
 
     def positives(self, predictions: Predictions) -> np.ndarray:
         """Which images reach the threshold. An unreadable one does not."""
@@ -43,10 +34,7 @@ def choose(
         predictions: For readable images, at least one of which is a case.
         is_case: ``(images,)``, whether each truly is of one of ``classes``.
     """
-    scores = score(predictions, classes)
-    cases, others = np.sort(scores[is_case])[::-1], scores[~is_case]
+    cases = np.sort(score(predictions, classes)[is_case])[::-1]
     needed = max(1, math.ceil(round(sensitivity * len(cases), 9)))
-    threshold = float(cases[needed - 1]) - 1e-6  # batching moves a probability by about 1e-7
-    specificity = float((others < threshold).mean()) if len(others) else None
-    found = int((cases >= threshold).sum())
-    return OperatingPoint(classes, threshold, len(cases), found, specificity)
+    # Another batch size moves a probability slightly, and the last case must still be found.
+    return OperatingPoint(classes, float(cases[needed - 1]) * (1 - 1e-4))

@@ -42,7 +42,7 @@ def read_folder(root: Path) -> Iterator[Row]:
     root = root.absolute()
     slides: set[tuple[Path, str]] = set()
     for name in walk(root):
-        if not is_image(path := root / name):
+        if not is_image(path := root / name) or _is_mask(path):
             continue
         if is_dicom(path) and (series := dicom.describe(path).slide):
             if (path.parent, series) in slides:  # each level of a DICOM slide is a file
@@ -52,6 +52,10 @@ def read_folder(root: Path) -> Iterator[Row]:
         splits = [_SPLITS[part.lower()] for part in folders[:2] if part.lower() in _SPLITS]
         label = next((part for part in folders if part.lower() not in _SPLITS), "")
         yield Row(name, path, f"{root.name}/{name}", label, split=splits[0] if splits else "train")
+
+
+def _is_mask(path: Path) -> bool:
+    return path.parent.name == "masks" and path.parent.with_name("images").is_dir()
 
 
 def check_depth(root: Path, rows: Collection[Row], classes: Collection[str]) -> None:

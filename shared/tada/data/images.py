@@ -79,7 +79,8 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def _decode(path: Path) -> Image.Image:
-    with Image.open(path, formats=_FORMATS) as image:
+    # Given a path, Pillow maps an uncompressed TIFF into memory and scrambles it if it is rotated.
+    with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
         check_area(path, *image.size)
         if _is_stack(image):
             raise UnreadableImage(path, "it holds several planes. Export the one that you mean")

@@ -83,6 +83,8 @@ class Spellings:
                 continue
             if len(label) > MAX_LABEL_LENGTH:
                 raise TadaError(f"{place}: the label is over {MAX_LABEL_LENGTH} characters long.")
+            if re.search(r"[\x00-\x1f\x7f]", key):
+                raise TadaError(f"{place}: the label {label!r} has a control character. Retype it.")
             if key not in exempt and (other := near_miss(label, classes.values())):
                 message = (
                     f'{place}: "{label}" is not a known class. Did you mean "{other}"? If so, mend '

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 import warnings
 import zipfile
@@ -19,6 +20,7 @@ from tada.files import replacing
 Grid = Callable[[], Iterator[list[str]]]
 """Reads rows of cells, from the first row on each call."""
 
+_EXCEL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _FORMULA = re.compile(r"'*\s*[=+@-]")
 _HARMLESS = re.compile(r"'*([+-]+|-\d+(\.\d+)?)")
 
@@ -57,11 +59,17 @@ def read_grids(path: Path) -> dict[str, Grid]:
         raise TadaError(f"{path}: TADA does not read {path.suffix}. Save it as .xlsx or CSV.")
     if path.suffix.lower() in (".zip", ".gz", ".tar", ".tgz", ".7z"):
         raise TadaError(f"{path} is an archive. Unpack it first.")
+    if path.suffix.lower() == ".geojson":
+        raise TadaError(
+            f"{path} holds annotations, and no image. Put it beside its slide, under the slide's "
+            "name, and give the slide."
+        )
     check_size(path, path.stat().st_size)
     if is_workbook(path):
         return _sheets(path)
-    decoded = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=9)
-    if (text := decoded.best()) is None or "\0" in str(text):
+    readings = from_bytes(path.read_bytes(), cp_isolation=_EXCEL_ENCODINGS, threshold=math.inf)
+    text = min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)
+    if text is None or "\0" in str(text):
         raise TadaError(f'{path} is not a text table. Save it as "CSV UTF-8" or as .xlsx.')
     return {mark: partial(_csv_rows, path, text.output(), mark) for mark in ",;\t|"}
 

@@ -24,8 +24,12 @@ USUAL_NAMES = {
 """What else a column may be called, without case, spaces or punctuation."""
 
 HEADER_WITHIN = 50
-_SPLITS: dict[str, Split] = {"": "train", "train": "train", "training": "train"}
-_SPLITS |= {"test": "test", "testing": "test"}
+_SPLITS: dict[str, Split] = {
+    "train": "train",
+    "training": "train",
+    "test": "test",
+    "testing": "test",
+}
 _PART = re.compile(r"(.+\.\w+)#(\d{1,9})(?:,(\d{1,9}),([1-9]\d{0,8}))?")
 
 
@@ -74,7 +78,7 @@ def _row(
         raise TadaError(f"{place} has no path. Fill it in, or delete the row.")
     if "\n" in (text := path + label + patient) or "\r" in text:
         raise TadaError(f"{place} has a line break in a cell. Look for an unclosed quote.")
-    if (side := "train" if split.lower() in NOT_GIVEN else _SPLITS.get(split.lower())) is None:
+    if (side := "train" if split.lower() in NOT_GIVEN else _SPLITS.get(class_key(split))) is None:
         raise TadaError(f'{place}: the split is "{split}". Write train or test, or leave it empty.')
     file, part = _with_part(path)
     return Row(

@@ -1,0 +1,77 @@
+"""Generated images, slides and annotations for the tests of reading and predicting."""
+
+import json
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from PIL import Image
+
+PINK, PURPLE, GLASS = (220, 130, 180), (110, 60, 150), (242, 242, 242)
+
+Patch = tuple[int, int, int, int, tuple[int, int, int]]
+"""Left, top, right, bottom and colour of a piece of tissue."""
+
+
+def write_pictures(folder: Path, *names: str) -> None:
+    """Small images, whose colour follows from their name."""
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (8, 8), (sum(name.encode()) % 256, 0, 0)).save(folder / name)
+
+
+def write_slide(
+    path: Path, size: tuple[int, int], patches: Sequence[Patch], mpp: float | None = 0.5
+) -> Path:
+    """A pyramidal TIFF of glass with flat patches. Equal tiles are compressed only once."""
+    side = 512
+    packed: dict[tuple, bytes] = {}
+
+    def tile(left: int, top: int, shrink: int) -> bytes:
+        inside = tuple(
+            (*np.clip(np.array(box) // shrink - (left, top, left, top), 0, side).tolist(), colour)
+            for *box, colour in patches
+        )
+        inside = tuple(p for p in inside if p[0] < p[2] and p[1] < p[3])
+        if inside not in packed:
+            picture = Image.new("RGB", (side, side), GLASS)
+            for *box, colour in inside:
+                picture.paste(colour, box)
+            packed[inside] = zlib.compress(picture.tobytes())
+        return packed[inside]
+
+    with tifffile.TiffWriter(path, bigtiff=True) as tiff:
+        for shrink in (1, 4, 16):
+            width, height = size[0] // shrink, size[1] // shrink
+            scale = {"resolution": (1e4 / mpp / shrink,) * 2, "resolutionunit": 3} if mpp else {}
+            tiff.write(
+                (tile(x, y, shrink) for y in range(0, height, side) for x in range(0, width, side)),
+                shape=(height, width, 3),
+                dtype="uint8",
+                tile=(side, side),
+                compression="zlib",
+                photometric="rgb",
+                subfiletype=int(shrink > 1),
+                metadata=None,
+                **scale,
+            )
+    return path
+
+
+def box(left: int, top: int, right: int, bottom: int) -> list[list[int]]:
+    return [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
+
+
+def write_annotations(path: Path, *regions: tuple[str, list]) -> None:
+    """As QuPath exports them; a region is a class and its rings."""
+    features = [
+        {
+            "type": "Feature",
+            "geometry": {"type": "Polygon", "coordinates": rings},
+            "properties": {"objectType": "annotation", "classification": {"name": name}},
+        }
+        for name, rings in regions
+    ]
+    path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
