@@ -1,12 +1,33 @@
-"""Where the coordinator listens, and how a site reaches it."""
+"""Where the coordinator listens, how a site reaches it, and what TADA adds to Flower's requests."""
 
 import ipaddress
 import re
+from enum import IntEnum
+from importlib.metadata import version
 from typing import Annotated
 
 from pydantic import AfterValidator, Field, HttpUrl, PositiveInt
 
 from tada.settings import Settings
+
+RELEASE = version("tada")
+RELEASE_HEADER = "tada-release"
+SESSION_HEADER = "tada-session"
+"""Random for each start of a site, so that two copies of one site cannot answer in turn."""
+
+HOLD_SECONDS = 20
+"""How long the gateway holds a request for work. Below the idle limit of common proxies."""
+
+
+class Verdict(IntEnum):
+    """The HTTP statuses by which the gateway tells a site what to do next."""
+
+    REFUSED = 403
+    """Stop, for the reason in the body."""
+    COMPLETE = 410
+    TOO_LARGE = 413
+    REJOIN = 428
+    """The coordinator has restarted since the site joined."""
 
 
 def _host(text: str) -> str:

@@ -50,6 +50,11 @@ def fingerprint(content: bytes) -> str:
     return hashlib.sha256(content).digest()[:12].hex("-", 2).upper()
 
 
+def same_fingerprint(typed: str, shown: str) -> bool:
+    """Whether they agree, whatever the case and the separators."""
+    return "".join(filter(str.isalnum, typed)).upper() == shown.replace("-", "")
+
+
 def sign(key: PrivateKey, purpose: str, data: bytes) -> bytes:
     """A signature of ``data`` that is valid for ``purpose`` only."""
     return key.sign(_statement(purpose, data), ec.ECDSA(hashes.SHA256()))

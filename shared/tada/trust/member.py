@@ -91,6 +91,12 @@ class Member:
         """The end of a sentence about this certificate: "expires on 2030-01-31"."""
         return f"{'expired' if self.expired else 'expires'} on {self.expires:%Y-%m-%d}"
 
+    @property
+    def hosts(self) -> list[str]:
+        """Of the coordinator's certificate: the names under which sites accept it."""
+        names = self.certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
+        return [str(name.value) for name in names.value]
+
     def verifies(self, purpose: str, data: bytes, signature: bytes) -> bool:
         """Whether this member signed ``data`` for ``purpose``."""
         return keys.verifies(self.key, purpose, data, signature)

@@ -1,0 +1,56 @@
+"""The ``tada-client`` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tada.connection import RELEASE
+from tada.console import console, run_command
+from tada.settings import load_settings
+from tada.supervision import exclusive, supervise
+from tada.trust import Identity
+from tada_client.commands import check, enrolment, predict, privacy
+from tada_client.config import SiteConfig
+from tada_client.membership import is_complete, start_again
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for group in (enrolment, check, predict, privacy):
+    app.add_typer(group.app)
+
+
+@app.callback(invoke_without_command=True)
+def take_part(
+    context: typer.Context,
+    site: Annotated[Path | None, typer.Option(help="The site's config.yaml.")] = None,
+    again: Annotated[
+        bool, typer.Option("--again", help="Take part in a further run, after a complete one.")
+    ] = False,
+    version: Annotated[bool, typer.Option("--version", help="Show the release.")] = False,
+) -> None:
+    """A hospital's side of a federation. With --site and no command: take part in the run."""
+    if version:
+        console.print(RELEASE)
+        raise typer.Exit
+    if context.invoked_subcommand:
+        if site or again:
+            context.fail(f"Put the options after `{context.invoked_subcommand}`.")
+        return
+    if site is None:
+        context.fail("Missing option '--site'.")
+    load_settings(SiteConfig, site)
+    Identity.load(site.parent)
+    if again:
+        with exclusive(site.parent):
+            start_again(site.parent)
+    if is_complete(site.parent):
+        console.print(
+            f"The run is already complete. Its results are in {site.parent}. "
+            "To take part in a further run, add --again."
+        )
+        return
+    supervise("tada_client.take_part", str(site))
+
+
+def main() -> None:
+    run_command(app)

@@ -1,0 +1,27 @@
+"""``tada-client check``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tada.console import console
+from tada.errors import TadaError
+
+app = typer.Typer()
+
+
+@app.command()
+def check(site: Annotated[Path, typer.Option(help="The site's config.yaml.")]) -> None:
+    """Say what would stop a run, and how to mend it. Sends the coordinator nothing of the data."""
+    from tada_client.preflight import Grade, examine
+    from tada_client.site import Site
+
+    failed = []
+    for topic, grade, text in examine(Site(site)):
+        console.print(f"{grade:<8} {topic:<12} " + text.replace("\n", "\n" + " " * 22))
+        if grade is Grade.FAILED:
+            failed.append(topic)
+    if failed:
+        raise TadaError(f"The site is not ready. Mend: {', '.join(dict.fromkeys(failed))}.")
+    console.print(f"The site is ready: tada-client --site {site}")

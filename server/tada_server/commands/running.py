@@ -1,0 +1,151 @@
+"""The work of a federation: ``prepare``, ``run`` and ``status``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.table import Table
+
+from tada.connection import address
+from tada.console import console, notices
+from tada.errors import TadaError
+from tada.settings import load_settings, validate
+from tada.supervision import exclusive, supervise
+from tada.trust import Authority, Identity, Registry
+from tada.trust.signature import sign_package
+from tada_server.checkpoint import PACKAGE, load_package, start_again
+from tada_server.commands.enrolment import Folder
+from tada_server.config import CoordinatorConfig
+from tada_server.expiry import expiry_warnings
+from tada_server.presence import Presence
+from tada_server.status import Status, read_status
+
+app = typer.Typer()
+
+
+@app.command()
+def prepare(
+    folder: Folder,
+    data: Annotated[
+        Path | None,
+        typer.Option(help="The labelled source images. Without them: model.checkpoint alone."),
+    ] = None,
+    reading: Annotated[
+        list[str] | None,
+        typer.Option("--read", help="How to read the data, such as columns.label=diagnosis."),
+    ] = None,
+) -> None:
+    """Build and sign the source package. After this the source images are not needed."""
+    config = load_settings(CoordinatorConfig, folder / "config.yaml")
+    authority = Authority.load(folder)
+
+    from tada.prepare import prepare as prepare_package
+
+    from tada.data import DataSettings, Scale, read_samples
+
+    samples = None
+    if data is not None:
+        source = validate(DataSettings, {"data": data}, reading or (), place="--read")
+        samples = read_samples(source, scale=Scale(config.model.size, config.model.mpp))
+    with exclusive(folder):
+        package = prepare_package(
+            samples, config.recipe(), folder / PACKAGE, cache=config.cache, device=config.device
+        )
+        sign_package(authority, folder / PACKAGE, package.digest)
+    for note in package.notes:
+        notices.print(f"Note: {note}")
+    console.print(
+        f"Wrote and signed {folder / PACKAGE}. Every site will get a copy: "
+        f"`tada-server inspect {folder}` lists what it holds."
+    )
+
+
+@app.command()
+def run(
+    folder: Folder,
+    again: Annotated[
+        bool, typer.Option("--again", help="Begin a further run, after a complete one.")
+    ] = False,
+    health: Annotated[
+        str, typer.Option(help="HOST:PORT of the gRPC health service. Port 0 is any free one.")
+    ] = "127.0.0.1:0",
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", help="Override a setting, as key=value.")
+    ] = None,
+) -> None:
+    """Run the federation, or go on from its last finished round."""
+    config = load_settings(CoordinatorConfig, folder / "config.yaml", overrides or ())
+    last = read_status(folder)
+    if last and last.complete and not last.lacking and not again:
+        console.print(
+            f"The run is already complete. Its results are in {folder}. "
+            "To begin a further run, add --again."
+        )
+        return
+    _check_certificate(folder, config)
+    load_package(folder)  # A missing or changed package is reported before any port is open.
+    if again:
+        with exclusive(folder):
+            start_again(folder, config)
+    supervise("tada_server.coordinate", str(folder), health, *(overrides or ()))
+
+
+def _check_certificate(folder: Path, config: CoordinatorConfig) -> None:
+    certificate, host = Identity.load(folder).member, config.connection.host
+    if certificate.expired or host not in certificate.hosts:
+        fault = certificate.expiry if certificate.expired else f"is not for {host}"
+        raise TadaError(f"The coordinator's certificate {fault}. Run `tada-server renew {folder}`.")
+
+
+@app.command()
+def status(folder: Folder) -> None:
+    """Show the sites, the round and the metrics."""
+    connection = load_settings(CoordinatorConfig, folder / "config.yaml").connection
+    registry, progress, presence = Registry(folder), read_status(folder), Presence.read(folder)
+    serving = f"running, health service on {presence.health}" if presence else "not running"
+    lines = {
+        "Coordinator": f"{address(connection.host, connection.port)}, {serving}",
+        "Federation": registry.authority.fingerprint,
+        "Package": "prepared" if (folder / PACKAGE).exists() else "not prepared",
+        "Run": _describe(progress),
+    }
+    for topic, text in lines.items():
+        console.print(f"{topic:<12} {text}")
+    _show_sites(registry, progress, presence)
+    if progress and progress.history:
+        _show_rounds(progress)
+    for warning in expiry_warnings(folder):
+        notices.print(f"Warning: {warning}")
+
+
+def _describe(progress: Status | None) -> str:
+    if progress is None:
+        return "not begun"
+    return f"{progress.run}: {progress.stage}, {progress.round} of {progress.rounds} rounds done"
+
+
+def _show_sites(registry: Registry, progress: Status | None, presence: Presence | None) -> None:
+    table = _table("Site", "Fingerprint", "Expires", "State")
+    for name, site in registry.roster().items():
+        states = ["online" if presence and name in presence.online else "offline"]
+        if progress and name in progress.sites:
+            states.append(progress.sites[name])
+        table.add_row(name, site.fingerprint, f"{site.expires:%Y-%m-%d}", ", ".join(states))
+    for site in registry.revoked():
+        table.add_row(site.name, site.fingerprint, "", "revoked")
+    console.print("", table if table.rows else "No site is enrolled.", sep="\n", soft_wrap=False)
+
+
+def _show_rounds(progress: Status) -> None:
+    table = _table("Round", "Sites", "Accuracy", "Macro-F1", "Note")
+    for record in progress.history:
+        scores = ("-" if x is None else f"{x:.1f}" for x in (record.accuracy, record.macro_f1))
+        table.add_row(str(record.round), str(len(record.sites)), *scores, record.note)
+    console.print("", table, sep="\n", soft_wrap=False)
+
+
+def _table(*headers: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for header in headers:
+        table.add_column(header, overflow="fold", no_wrap=header in ("Fingerprint", "Expires"))
+    return table

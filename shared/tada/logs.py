@@ -1,0 +1,33 @@
+"""The log of a deployed run: on the terminal, and in files of bounded size."""
+
+import logging
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+
+
+def log_to(path: Path) -> None:
+    """Log TADA's progress, and the warnings of its libraries, to stderr and to ``path``."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    logging.raiseExceptions = False  # A full disk is reported once, by the write that matters.
+    logging.basicConfig(
+        format="%(asctime)s %(levelname)-7s %(message)s",
+        datefmt="%Y-%m-%d %H:%M:%S%z",
+        handlers=[
+            logging.StreamHandler(),
+            RotatingFileHandler(path, maxBytes=10_000_000, backupCount=5, encoding="utf-8"),
+        ],
+    )
+    for package in ("tada", "tada_client", "tada_server"):
+        logging.getLogger(package).setLevel(logging.INFO)
+
+
+def quieten_flower() -> None:
+    """Keep only Flower's warnings, in this log. Call it after importing Flower."""
+    flower = logging.getLogger("flwr")
+    flower.handlers.clear()
+    flower.setLevel(logging.WARNING)
+
+
+def one_line(text: str) -> str:
+    """Text from another machine, made short and harmless for a log or a terminal."""
+    return "".join(character if character.isprintable() else " " for character in text[:400])

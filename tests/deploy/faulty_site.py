@@ -1,0 +1,51 @@
+"""A real site with a different fault in each round: ``python faulty_site.py CONFIG RELEASE``.
+
+It embeds until the file RELEASE exists.
+"""
+
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+
+from tada.logs import log_to
+from tada.protocol import messages as m
+from tada.protocol.wire import encode
+from tada_client import app, take_part
+from tada_client.participant import Participant
+
+FAULTS = {
+    2: lambda vector: np.full(vector.shape, np.nan),
+    3: lambda vector: vector[:-1],
+    4: lambda vector: np.zeros(2_000_000, np.uint64),
+    5: lambda vector: vector + np.uint64(2**62),
+}
+HANGS_IN_ROUND = 6
+
+true_release, true_answer = app.release, Participant.answer
+
+
+def release(outgoing, privacy, ledger):
+    sound, reply = true_release(outgoing, privacy, ledger), outgoing.reply
+    if isinstance(reply, m.Vector) and outgoing.round in FAULTS:
+        vector = FAULTS[outgoing.round](reply.arrays["vector"])
+        return encode(reply.model_copy(update={"arrays": {"vector": vector}}))
+    return sound
+
+
+def answer(self, request):
+    if isinstance(request, m.Round) and request.round == HANGS_IN_ROUND:
+        threading.Event().wait()
+    outgoing = true_answer(self, request)
+    if isinstance(request, m.Embed):
+        print("Embedding slowly", flush=True)
+        while not Path(sys.argv[2]).exists():
+            time.sleep(0.05)
+    return outgoing
+
+
+app.release, Participant.answer = release, answer
+log_to(Path(sys.argv[1]).parent / "logs/site.log")
+take_part.take_part(Path(sys.argv[1]))
