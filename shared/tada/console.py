@@ -2,13 +2,16 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from tada.errors import TadaError
+
+SECONDS_BETWEEN_LINES = 5
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 """Results. Markup is off, so that users' class names and paths stay text."""
@@ -30,15 +33,23 @@ def run_command(command: Callable[[], object]) -> None:
 
 @contextmanager
 def progress(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """Show a bar on a terminal, and yield the function that advances it."""
+    """Yield the function that advances a bar, or off a terminal prints a line now and then."""
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),
         TimeRemainingColumn(),
     )
-    with Progress(
-        *columns, console=notices, transient=True, disable=not notices.is_terminal
-    ) as bar:
-        task = bar.add_task(description, total=total)
-        yield lambda steps: bar.advance(task, steps)
+    bar = Progress(*columns, console=notices, transient=True, disable=not notices.is_terminal)
+    task, done, printed = bar.add_task(description, total=total), 0, time.monotonic()
+
+    def advance(steps: int) -> None:
+        nonlocal done, printed
+        bar.advance(task, steps)
+        done += steps
+        if bar.disable and time.monotonic() - printed > SECONDS_BETWEEN_LINES:
+            notices.print(f"{description}: {done:,}" + (f" of {total:,}" if total else ""))
+            printed = time.monotonic()
+
+    with nullcontext() if bar.disable else bar:
+        yield advance

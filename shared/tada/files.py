@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import load_file, save
 
 from tada.errors import TadaError
 
@@ -87,10 +87,14 @@ class Format:
         write_whole(path, save(dense, header), private=private)
 
     def read_arrays(self, path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        fields = self.read_fields(path)
+        return load_file(path), fields
+
+    def read_fields(self, path: Path) -> dict[str, Any]:
+        """The JSON header of a file of arrays, without reading the arrays."""
         try:
             with safe_open(path, "numpy") as file:
-                fields = self.check(json.loads((file.metadata() or {}).get("tada", "{}")), path)
-                return {name: file.get_tensor(name) for name in file.offset_keys()}, fields
+                return self.check(json.loads((file.metadata() or {}).get("tada", "{}")), path)
         except (SafetensorError, ValueError) as error:
             raise self._damaged(path, error) from error
 

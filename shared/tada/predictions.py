@@ -36,5 +36,14 @@ class Predictions:
     def rows(self, index: Sequence[int] | np.ndarray) -> "Predictions":
         """The predictions at the given positions."""
         index = np.asarray(index, int)
-        arrays = (self.probabilities, self.uncertainty, self.review, self.unfamiliar)
-        return Predictions(self.classes, *(array[index] for array in arrays))
+        return Predictions(self.classes, *(array[index] for array in self._arrays))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
+        """The rows of one model's ``parts``, one after the other."""
+        columns = zip(*(part._arrays for part in parts), strict=True)
+        return cls(parts[0].classes, *map(np.concatenate, columns))
+
+    @property
+    def _arrays(self) -> tuple[np.ndarray, ...]:
+        return self.probabilities, self.uncertainty, self.review, self.unfamiliar

@@ -1,12 +1,20 @@
 """The settings that a whole federation shares: the model, the method and its training."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from tada.settings import ConfigPath, Settings
 
 Method = Literal["auto", "ucda", "tada", "source-only", "probe", "shot"]
+Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class ModelSettings(Settings):
@@ -15,20 +23,145 @@ class ModelSettings(Settings):
     backbone: str = "vit_small_patch16_224.dino"
     pretrained: bool = True
     checkpoint: ConfigPath | None = None
-    size: PositiveInt = 160
+    classes: tuple[str, ...] = ()
+    size: Annotated[int, Field(ge=16, le=1024)] | None = None
+    views: Literal[1, 2] | None = None
+    taps: tuple[NonNegativeInt, ...] | None = None
+    mean: tuple[float, float, float] | None = None
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     mpp: PositiveFloat | None = None
-    """Microns per pixel of the source images, before resizing."""
+
+    @model_validator(mode="after")
+    def _check_checkpoint(self) -> Self:
+        if self.checkpoint and len(self.classes) < 2:
+            raise ValueError("a checkpoint needs `classes`: its class names, in the model's order")
+        if self.checkpoint and self.taps:
+            raise ValueError("a checkpoint's head reads its last layer, so leave out `taps`")
+        return self
+
+
+class PackageSettings(Settings):
+    """How much a package may hold of the source's data."""
+
+    min_patients: PositiveInt = 5
+    patients_per_rank: PositiveFloat = 20
+    max_rank: PositiveInt = 32
+    energy: Annotated[float, Field(gt=0, le=1)] = 0.98
+    projection: bool = True
+    ridge: PositiveFloat = 1.0
+    epsilon: Annotated[float, Field(ge=0.01, le=100)] | None = None
+    delta: Annotated[float, Field(gt=0, lt=1)] = 1e-5
+    one_image_per_patient: bool = False
+
+
+class Losses(Settings):
+    """The weight of each term. A weight of 0 takes the term out."""
+
+    supervised: NonNegativeFloat = 1.0
+    pseudo_label: NonNegativeFloat = 1.0
+    entropy: NonNegativeFloat = 0.2
+    diversity: NonNegativeFloat = 0.2
+    consistency: NonNegativeFloat = 0.3
+    contrastive: NonNegativeFloat = 0.5
+    cross_domain: NonNegativeFloat = 0.1
+    cross_class: NonNegativeFloat = 0.1
+    history: NonNegativeFloat = 0.01
+
+
+class Training(Settings):
+    """The gradient steps that a site takes in a round."""
+
+    depth: Literal["head", "all"] | PositiveInt = "head"
+    steps: NonNegativeInt = 10
+    epochs: PositiveFloat | None = None
+    batch_size: Annotated[int, Field(ge=2, le=4096)] = 64
+    learning_rate: NonNegativeFloat = 1e-4
+    backbone_learning_rate: NonNegativeFloat = 1e-5
+    weight_decay: NonNegativeFloat = 0.0
+    adapter_rank: Annotated[int, Field(ge=1, le=256)] = 8
+    fixed_head: bool = False
+    gradients: Literal["closed-form", "backpack"] = "closed-form"
+    history_steps: PositiveInt = 5
+    margin: PositiveFloat = 0.85
+
+
+class PseudoLabels(Settings):
+    """Where the targets of unlabelled images come from, and how far they are trusted."""
+
+    teacher: Literal["graph", "self", "centroids"] = "graph"
+    laplace: bool = True
+    draws: Annotated[int, Field(ge=1, le=1000)] = 100
+    temperature: PositiveFloat = 0.4
+    threshold: Share = 0.0
+    filter_rounds: NonNegativeInt = 3
+    shares: Literal["estimated", "uniform"] = "estimated"
+    metric: bool = True
+    smoothing: Share = 0.9
+
+
+_NO_UCDA = {"entropy": 0, "diversity": 0, "consistency": 0, "contrastive": 0}
+_NO_TADA = {"cross_domain": 0, "cross_class": 0, "history": 0}
+_AS_PUBLISHED = {"guard": False, "training": {"steps": 30, "learning_rate": 1e-3}}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "ucda": _AS_PUBLISHED
+    | {
+        "losses": _NO_TADA,
+        "pseudo_labels": {"teacher": "self", "threshold": 0.8, "shares": "uniform"},
+    },
+    "tada": _AS_PUBLISHED
+    | {
+        "losses": _NO_UCDA | {"pseudo_label": 0, "cross_domain": 1, "cross_class": 1},
+        "pseudo_labels": {"teacher": "self", "laplace": False},
+    },
+    "shot": _AS_PUBLISHED
+    | {
+        "training": {"steps": 30, "learning_rate": 1e-3, "fixed_head": True},
+        "losses": _NO_UCDA | _NO_TADA | {"pseudo_label": 0.3, "entropy": 1, "diversity": 1},
+        "pseudo_labels": {"teacher": "centroids", "laplace": False, "shares": "uniform"},
+    },
+}
+"""Where each method departs from the defaults, which are those of ``auto``."""
 
 
 class Recipe(Settings):
-    """Base of the scenario and federation files, so that both have the same keys."""
+    """Base of the scenario and federation files, so that both have the same keys.
+
+    docs/configuration.md explains each key.
+    """
 
     method: Method = "auto"
-    seed: NonNegativeInt = 0
-    rounds: PositiveInt = 8
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    rounds: PositiveInt = 7
+    guard: bool = True
+    taxonomy: dict[str, tuple[str, ...]] = {}
     model: ModelSettings = ModelSettings()
-    learning_rate: NonNegativeFloat = 1e-3
+    package: PackageSettings = PackageSettings()
+    training: Training = Training()
+    pseudo_labels: PseudoLabels = PseudoLabels()
+    losses: Losses = Losses()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        values = dict(given)
+        for key, preset in PRESETS.get(str(given.get("method")), {}).items():
+            if isinstance(values.setdefault(key, preset), dict) and isinstance(preset, dict):
+                values[key] = preset | values[key]
+        return values
+
+    @property
+    def federates(self) -> bool:
+        """Whether there are rounds at all. Two of the baselines need none."""
+        return self.method not in ("source-only", "probe")
 
     def recipe(self) -> "Recipe":
         """These settings without the keys that a subclass adds."""
         return Recipe(**{name: getattr(self, name) for name in Recipe.model_fields})
+
+    def for_sites(self) -> "Recipe":
+        """The recipe that sites are sent, without the coordinator's paths."""
+        model = self.model.model_copy(update={"checkpoint": None})
+        return self.recipe().model_copy(update={"model": model})

@@ -1,0 +1,1 @@
+"""What a site does with a package and its own images."""

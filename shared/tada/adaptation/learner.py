@@ -1,0 +1,170 @@
+"""A site's part in a federation: its updates, and in the end its own model."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tada.adaptation import guard
+from tada.adaptation.analysis import analyse
+from tada.adaptation.pool import Geometry, Pool, hard
+from tada.adaptation.private import patient_summands
+from tada.adaptation.roles import Roles
+from tada.adaptation.trainer import Trainer
+from tada.data.sample import Sample
+from tada.errors import TadaError
+from tada.model.device import pick_device
+from tada.model.embedding import list_unreadable, patient_numbers
+from tada.model.network import Network, Weights, adapt, backbone_part
+from tada.package import Package
+from tada.predictions import Predictions
+from tada.recipe import Recipe
+from tada.site_model import Decision, SiteModel
+from tada.taxonomy import class_key
+from tada.updates import CLASS_ROWS, Arrays, State, Update
+
+PATIENT_SCALE = 1.0
+"""What a site multiplies its noisy sum of :meth:`Learner.patient_summands` by."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A site's own model, and what it and the source's model make of all the site's images."""
+
+    model: SiteModel
+    before: Predictions
+    after: Predictions
+    features_before: np.ndarray
+    features_after: np.ndarray
+    analysis: dict[str, list[float]]
+
+    @property
+    def decision(self) -> Decision:
+        return self.model.decision
+
+
+class Learner:
+    """Embeds a site's images once, and then answers each round.
+
+    Test rows are embedded and predicted, and nothing else reads them.
+
+    Args:
+        classes: The federation's classes. Images labelled otherwise, or as one of ``withheld``,
+            have no part in any update, and do train the site's own model.
+        absent: Classes that the site never sees, and its model never predicts.
+    """
+
+    @torch.no_grad()
+    def __init__(
+        self,
+        package: Package,
+        samples: Sequence[Sample],
+        recipe: Recipe,
+        classes: Sequence[str],
+        *,
+        cache: Path,
+        device: str = "auto",
+        withheld: Collection[str] = (),
+        absent: Collection[str] = (),
+    ) -> None:
+        self._package, self._samples, self._recipe, self._cache = package, samples, recipe, cache
+        self._classes, self._absent = tuple(classes), absent
+        self._network = Network(package, pick_device(device))
+        embedding = self._network.embed({}, samples, cache)
+        self._views, self.unreadable = embedding.features, embedding.unreadable
+        list_unreadable(samples, self.unreadable)
+        rows = [i for i, s in enumerate(samples) if s.split == "train" and i not in self.unreadable]
+        if not rows:
+            raise TadaError(
+                f"{samples[0].place}: this site has no readable training image. Adapting needs "
+                'rows whose split is "train" or empty; they need no label.'
+            )
+        taxonomy = package.taxonomy
+        labels = {label for row in rows if (label := samples[row].label)}
+        unshared = {label for label in labels if not any(taxonomy.meanings(label, classes))}
+        own = self._classes + taxonomy.classes(unshared)[len(taxonomy.leaves) :]
+        self._own, self._own_classes = self._trainer(rows, own), own
+        secret = {class_key(label) for label in (*withheld, *unshared)}
+        shared = [row for row in rows if class_key(samples[row].label or "") not in secret]
+        self._shared: Trainer | None = self._own
+        if shared != rows:
+            self._shared = self._trainer(shared, self._classes) if shared else None
+
+    @torch.no_grad()
+    def train(self, state: State, round: int) -> Update:
+        """This round's update: a function of the data, the recipe, ``state`` and ``round`` only."""
+        if self._shared is None:
+            nothing = np.zeros(len(state.classes), int)
+            return Update({k: 0 * v for k, v in state.arrays.items()}, 0, nothing, 0, nothing)
+        weights, pool = self._network.tensors(state.arrays), self._shared.pool
+        step = self._shared.step(weights, round)
+        counted = (step.members >= 0.5) | (hard(step.members) * step.members > 0)
+        return Update(
+            {name: (step.weights[name] - weights[name]).cpu().numpy() for name in weights},
+            weight=float(step.used.sum()),
+            evidence=step.members.sum(0).cpu().numpy(),
+            patients=int(pool.count_patients(step.used[:, None])),
+            class_patients=pool.count_patients(counted).cpu().numpy(),
+        )
+
+    def patient_summands(self, state: State) -> Iterator[Arrays]:
+        """For differential privacy: each patient's own term of a sum, of length at most 1."""
+        if self._shared:
+            yield from patient_summands(self._shared, state)
+
+    @torch.no_grad()
+    def predict(self, state: State) -> Predictions:
+        """What the shared model says about every image."""
+        weights = self._own_weights(state)
+        model = guard.plain_model(self._own, self._own_classes, weights)
+        return model.judge(self._features(weights))
+
+    @torch.no_grad()
+    def finish(self, state: State | None) -> Outcome:
+        """The site's own model, from the final shared ``state``; with None, from its data alone."""
+        initial = self._own_weights(None)
+        shared = None if state is None else self._own_weights(state)
+        model = guard.choose(self._own, self._own_classes, initial, shared)
+        frozen, features = self._features({}), self._features(model.weights)
+        return Outcome(
+            model,
+            before=SiteModel.unadapted(self._network).judge(frozen),
+            after=model.judge(features),
+            features_before=frozen.cpu().numpy(),
+            features_after=adapt(model.weights, features).cpu().numpy(),
+            analysis=analyse(self._own, initial, model),
+        )
+
+    def _features(self, weights: Weights) -> Tensor:
+        if backbone_part(weights):
+            return self._network.embed(weights, self._samples, self._cache).features.mean(0)
+        return self._views.mean(0)
+
+    def _own_weights(self, state: State | None) -> Weights:
+        """The shared state, with fresh rows for the classes that only this site has."""
+        arrays = self._package.initial_state(self._own_classes, self._recipe).arrays
+        for name, shared in state.arrays.items() if state else ():
+            if name.startswith(CLASS_ROWS):
+                shared = np.concatenate([shared, arrays[name][len(shared) :]])
+            arrays[name] = shared
+        return self._network.tensors(arrays)
+
+    def _trainer(self, rows: list[int], classes: Sequence[str]) -> Trainer:
+        samples, device = [self._samples[row] for row in rows], self._network.device
+        taxonomy = self._package.taxonomy
+        meanings = {label: taxonomy.meanings(label, classes) for label in self._absent}
+        seen = [not any(m[c] for m in meanings.values()) for c in range(len(classes))]
+        labels = {sample.label for sample in samples}
+        allows = {label: taxonomy.meanings(label, classes) if label else seen for label in labels}
+        pool = Pool(
+            samples,
+            Geometry(self._views[:, rows], learn_metric=self._recipe.pseudo_labels.metric),
+            patient_numbers(samples).to(device),
+            torch.tensor([allows[sample.label] for sample in samples], device=device),
+            torch.tensor([bool(sample.label) for sample in samples], device=device),
+        )
+        roles = Roles.of(taxonomy, classes, device)
+        return Trainer(self._network, pool, roles, self._recipe, self._cache)

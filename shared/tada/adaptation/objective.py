@@ -1,0 +1,107 @@
+"""The loss of one batch: every term of UCDA and TADA, each with its weight."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from tada.adaptation.pool import hard
+from tada.adaptation.roles import EXCLUDED, Roles
+from tada.method import gradients, trajectory, ucda
+from tada.model.network import Network, Weights, adapt, classify
+from tada.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows of a pool and of its targets.
+
+    Attributes:
+        features: What the backbone gives now, standardised.
+        frozen: What the frozen backbone gave.
+        supervision: Each image's weight in the supervised loss; 0 without a label.
+        shares: ``(classes,)``, what the diversity term aims at.
+        drawn: The images after this many were drawn for their labels, and not at random.
+    """
+
+    features: Tensor
+    frozen: Tensor
+    allowed: Tensor
+    supervision: Tensor
+    targets: Tensor
+    certainty: Tensor
+    trust: Tensor
+    possible: Tensor
+    shares: Tensor
+    drawn: int
+
+
+class Objective:
+    """The terms that a recipe weighs, and that the package has the parts for."""
+
+    def __init__(self, network: Network, roles: Roles, recipe: Recipe) -> None:
+        self._network, self._roles, self._recipe = network, roles, recipe
+        self._source, self._anchor = network.part("source"), network.part("anchor")
+        self._weights = recipe.losses.model_dump()
+
+    def terms(self, weights: Weights, batch: Batch) -> dict[str, Tensor]:
+        """Each term, already multiplied by its weight."""
+        adapted = adapt(weights, batch.features)
+        logits = classify(weights, adapted).masked_fill(~batch.possible, EXCLUDED)
+        labels, free = batch.targets.argmax(1), slice(batch.drawn)
+        terms: dict[str, Callable[[], Tensor]] = {"supervised": lambda: _supervised(logits, batch)}
+        if batch.drawn:
+            terms |= {
+                "pseudo_label": lambda: ucda.pseudo_label_loss(
+                    logits[free], batch.targets[free], batch.trust[free]
+                ),
+                "entropy": lambda: ucda.weighted_entropy(logits[free], batch.certainty[free]),
+                "diversity": lambda: ucda.diversity(logits[free], batch.shares),
+                "consistency": lambda: ucda.asymmetric_consistency(adapted, batch.frozen),
+                "contrastive": lambda: ucda.contrastive(
+                    adapted, labels, self._recipe.training.margin
+                ),
+            }
+        if batch.drawn and self._source:
+            terms["cross_domain"] = lambda: self._cross_domain(adapted, batch)
+            terms["cross_class"] = lambda: self._cross_class(adapted, logits, batch)
+        return {k: self._weights[k] * term() for k, term in terms.items() if self._weights[k]}
+
+    def _cross_domain(self, adapted: Tensor, batch: Batch) -> Tensor:
+        """Gradients at the frozen source head, against the source's in this batch's class mix."""
+        members = hard(batch.targets) @ self._roles.kinship
+        parents, basis = members.argmax(1), self._source.get("basis")
+        if self._recipe.training.gradients == "backpack":
+            head = nn.Linear(*self._network.head["weight"].shape[::-1], device=adapted.device)
+            head.load_state_dict(self._network.head)
+            found = gradients.coordinates(
+                gradients.backpack_gradients(head, adapted, parents), basis
+            )
+        else:
+            residuals = gradients.residuals(self._network.source_logits(adapted), parents)
+            found = gradients.head_coordinates(residuals, adapted, basis)
+        count = members.sum()
+        expected = trajectory.mixture(_moments(self._source), members.sum(0) / count.clamp(min=1))
+        observed = trajectory.moments(found, members.sum(1, keepdim=True))
+        return trajectory.discrepancy(expected, observed)[0] * (count > 1)
+
+    def _cross_class(self, adapted: Tensor, logits: Tensor, batch: Batch) -> Tensor:
+        """Each new class's gradients at its own row of the head, against the anchors' average."""
+        labels, members = batch.targets.argmax(1), hard(batch.targets)
+        rows = gradients.own_row_gradients(gradients.residuals(logits, labels), adapted, labels)
+        observed = trajectory.moments(
+            gradients.coordinates(rows, self._anchor.get("basis")), members
+        )
+        counted = self._roles.new & (members.sum(0) > 1)
+        gaps = trajectory.discrepancy(_moments(self._anchor), observed)
+        return (gaps * counted).sum() / counted.sum().clamp(min=1)
+
+
+def _supervised(logits: Tensor, batch: Batch) -> Tensor:
+    """Cross-entropy of the labels. One that names a split class is met by any of its parts."""
+    likelihood = logits.log_softmax(1).masked_fill(~batch.allowed, EXCLUDED).logsumexp(1)
+    return -(batch.supervision @ likelihood) / batch.supervision.sum().clamp(min=1e-12)
+
+
+def _moments(part: Weights) -> trajectory.Moments:
+    return trajectory.Moments(part["mean"], part["variance"])

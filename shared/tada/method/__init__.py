@@ -1,0 +1,1 @@
+"""The mathematics: pure functions on tensors, with no files, logging or settings."""

@@ -1,0 +1,89 @@
+"""The Kronecker-factored Laplace posterior over a linear head (UCDA, Eq. 4 to 6)."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class KroneckerPosterior:
+    """A Gaussian over a head's weight, with precision ``G (x) A + prior_precision``.
+
+    ``G`` is the summed Hessian of the loss in the logits, which is also the bias's Hessian, and
+    ``A`` is the features' second moment. Both are kept as eigenvectors and eigenvalues. ``A`` may
+    be cut to a low rank; every direction outside its basis then has the eigenvalue ``rest``.
+
+    Attributes:
+        class_basis: ``(classes, classes)``, an eigenvector in each column.
+        feature_basis: ``(width, rank)``, likewise.
+    """
+
+    class_basis: Tensor
+    class_values: Tensor
+    feature_basis: Tensor
+    feature_values: Tensor
+    rest: Tensor
+    prior_precision: Tensor
+
+    def variances(self, features: Tensor) -> Tensor:
+        """``(samples, classes)``: the variance of the logits along each class eigenvector."""
+        inside = (features @ self.feature_basis).square()
+        outside = (features.square().sum(1) - inside.sum(1)).clamp(min=0)
+        energies = torch.column_stack([inside, outside, torch.ones_like(outside)])
+        values = torch.cat([self.feature_values, self.rest.reshape(1), outside.new_ones(1)])
+        return energies @ (values.outer(self.class_values) + self.prior_precision).reciprocal()
+
+
+def low_rank(factor: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:
+    """A feature factor's leading eigenvectors and eigenvalues, and the mean of the other values."""
+    values, basis = torch.linalg.eigh(factor.cpu())
+    values, basis = values.flip(0).clamp(min=0).to(factor), basis.flip(1).to(factor)
+    return basis[:, :rank], values[:rank], values[rank:].sum() / max(len(values) - rank, 1)
+
+
+def from_factors(
+    class_factor: Tensor, features: tuple[Tensor, Tensor, Tensor], prior_precision: Tensor
+) -> KroneckerPosterior:
+    """The posterior with this class factor, and the feature factor from :func:`low_rank`."""
+    basis, values, _ = low_rank(class_factor, len(class_factor))
+    return KroneckerPosterior(basis, values, *features, prior_precision)
+
+
+def class_factor(logits: Tensor) -> Tensor:
+    """The Hessian of the summed cross-entropy in the logits: the sum of ``diag(p) - p p'``."""
+    probabilities = logits.softmax(1)
+    return probabilities.sum(0).diag() - probabilities.T @ probabilities
+
+
+def predictive_mean(
+    posterior: KroneckerPosterior,
+    logits: Tensor,
+    features: Tensor,
+    noise: Tensor,
+    *,
+    temperature: float,
+) -> Tensor:
+    """The Monte Carlo predictive mean at a temperature (Eq. 6).
+
+    Draws logits instead of weights, which has the same distribution for a linear head. Every
+    sample uses the same ``noise``, so that none depends on the others in its batch.
+
+    Args:
+        noise: ``(draws, classes)``, standard normal.
+    """
+    spread = posterior.variances(features).sqrt()
+    draws = logits + (noise[:, None] * spread) @ posterior.class_basis.T
+    return (draws / temperature).softmax(2).mean(0)
+
+
+def probit_logits(posterior: KroneckerPosterior, logits: Tensor, features: Tensor) -> Tensor:
+    """Logits whose softmax is the predictive mean, without sampling: the probit approximation."""
+    variance = posterior.variances(features) @ posterior.class_basis.square().T
+    return logits / (1 + math.pi / 8 * variance).sqrt()
+
+
+def certainty(predictive: Tensor) -> Tensor:
+    """A sample's weight ``exp(-entropy)`` of its predictive mean (the text after Eq. 6)."""
+    return (-torch.special.entr(predictive).sum(1)).exp()

@@ -1,0 +1,60 @@
+"""What unlabelled images say by their nearest neighbours: a metric, and smoother targets."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+BLOCK = 4096
+"""Neighbours are sought within blocks of at most this many rows, which keeps the cost linear."""
+
+
+class Graph(NamedTuple):
+    """Each sample's nearest neighbours, and its cosine with them: both ``(samples, k)``."""
+
+    neighbours: Tensor
+    similarity: Tensor
+
+
+def nearest(features: Tensor, k: int) -> Graph:
+    """The ``k`` nearest neighbours by cosine. A lone sample is its own neighbour."""
+    count, unit = len(features), F.normalize(features)
+    blocks = -(-count // BLOCK)
+    k = max(1, min(k, count // blocks - 1))
+    graph = Graph(features.new_empty(count, k, dtype=torch.long), features.new_empty(count, k))
+    for block in range(blocks):
+        members = unit[block::blocks]
+        similarity, local = (members @ members.T).fill_diagonal_(-1).topk(k)
+        graph.neighbours[block::blocks] = local * blocks + block
+        graph.similarity[block::blocks] = similarity
+    return graph
+
+
+def neighbour_scatter(features: Tensor, graph: Graph) -> Tensor:
+    """The sum of ``d d'`` over the differences ``d`` between each sample and its neighbours."""
+    differences = (features - features[column] for column in graph.neighbours.T)
+    return torch.stack([difference.T @ difference for difference in differences]).sum(0)
+
+
+def whiten(features: Tensor, metric: Tensor) -> Tensor:
+    """Coordinates in which the Mahalanobis distance under ``metric`` is the Euclidean one."""
+    root = torch.linalg.cholesky(metric, upper=True)
+    return torch.linalg.solve_triangular(root, features, upper=True, left=False)
+
+
+def smooth(values: Tensor, graph: Graph, reach: float, steps: int = 20) -> Tensor:
+    """Label spreading: ``z = reach * (the mean of z over the neighbours) + (1 - reach) * values``.
+
+    Edges count in both directions, weighted by the cube of their cosine.
+    """
+    weights = (graph.similarity.clamp(min=0) ** 3 + 1e-6)[..., None]
+
+    def gathered(z: Tensor) -> Tensor:
+        sent = (weights * z[:, None]).flatten(0, 1)
+        return (weights * z[graph.neighbours]).sum(1).index_add(0, graph.neighbours.flatten(), sent)
+
+    degree, smoothed = gathered(torch.ones_like(values[:, :1])), values
+    for _ in range(steps):
+        smoothed = reach * gathered(smoothed) / degree + (1 - reach) * values
+    return smoothed

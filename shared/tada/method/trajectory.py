@@ -1,0 +1,77 @@
+"""TADA's optimisation trajectory distillation: subspaces, gradient statistics, their matching."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Moments(NamedTuple):
+    """The mean and variance of gradients' coordinates in a subspace."""
+
+    mean: Tensor
+    variance: Tensor
+
+
+def moments(coordinates: Tensor, weights: Tensor) -> Moments:
+    """Weighted mean and unbiased variance (Eq. 3 and 4), for each column of ``weights``.
+
+    Args:
+        coordinates: ``(samples, rank)``.
+        weights: ``(samples, groups)``. A group with less than two samples has a variance of 0.
+    """
+    shares = weights / weights.sum(0).clamp(min=1e-12)
+    mean = shares.T @ coordinates
+    spread = shares.T @ coordinates.square() - mean.square()
+    return Moments(mean, spread * _unbiasing(shares))
+
+
+def _unbiasing(shares: Tensor) -> Tensor:
+    """``n / (n - 1)`` for equal weights."""
+    rest = 1 - shares.square().sum(0)[:, None]
+    return torch.where(rest > 1e-4, rest.clamp(min=1e-4).reciprocal(), 0)
+
+
+def mixture(classes: Moments, shares: Tensor) -> Moments:
+    """The moments of a population that has each class in the given share."""
+    mean = shares[None] @ classes.mean
+    return Moments(mean, shares[None] @ (classes.variance + (classes.mean - mean).square()))
+
+
+def principal_subspace(gradients: Tensor, *, energy: float, max_rank: int) -> tuple[Tensor, Tensor]:
+    """The fewest leading singular vectors that hold ``energy`` of the gradients (Eq. 5 and 6).
+
+    Args:
+        gradients: ``(samples, length)``, not centred.
+
+    Returns:
+        The basis ``(rank, length)``, and the share of the energy that each vector holds.
+    """
+    energies, mixes = torch.linalg.eigh((gradients @ gradients.T).cpu())
+    energies, mixes = energies.flip(0).clamp(min=0).to(gradients), mixes.flip(1).to(gradients)
+    shares = energies / energies.sum().clamp(min=1e-30)
+    needed = (shares.cumsum(0) - shares < energy) & (shares > 1e-6)
+    rank = min(int(needed.sum()), max_rank)
+    return (mixes[:, :rank] / energies[:rank].sqrt()).T @ gradients, shares[:rank]
+
+
+def discrepancy(reference: Moments, observed: Moments) -> Tensor:
+    """``(groups,)``: the squared distance between means plus that between variances (Eq. 8).
+
+    Each is divided by the size of what it compares, without gradient, so that one weight serves
+    every backbone and every rank.
+    """
+    mean_gap = (observed.mean - reference.mean).square().sum(1)
+    variance_gap = (observed.variance - reference.variance).square().sum(1)
+    mean_size = sum((m.mean.square() + m.variance).sum(1) for m in (reference, observed))
+    variance_size = sum(m.variance.square().sum(1) for m in (reference, observed))
+    return mean_gap / _fixed(mean_size) + variance_gap / _fixed(variance_size)
+
+
+def _fixed(size: Tensor | int) -> Tensor:
+    return torch.as_tensor(size).detach().clamp(min=1e-12)
+
+
+def rectified(gradient: Tensor, basis: Tensor, strength: float) -> Tensor:
+    """Historical self-distillation (Eq. 11), with ``strength`` for the paper's ``1 / kappa``."""
+    return gradient + strength * (basis @ gradient) @ basis

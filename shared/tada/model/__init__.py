@@ -1,0 +1,1 @@
+"""The network, the device that it runs on, and the cache of its features."""

@@ -1,0 +1,115 @@
+"""A timm model as a function from pixels to one feature vector."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import timm
+import torch
+from timm.models import VisionTransformer
+from torch import Tensor, nn
+
+from tada.errors import TadaError, did_you_mean
+from tada.model.device import mixed_precision
+from tada.package import Package
+from tada.preprocessing import Preprocessing
+
+
+class Backbone(nn.Module):
+    """Pooled outputs of the blocks named by ``taps``, or without taps the model's last layer.
+
+    The model always stays in evaluation mode. BatchNorm thus keeps the source's statistics, so
+    that every site computes the same function of the weights and averaging them is sound.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self, model: Any, taps: Sequence[int], views: int, preprocessing: Preprocessing
+    ) -> None:
+        super().__init__()
+        if taps:
+            model.prune_intermediate_layers(list(taps), prune_norm=False, prune_head=True)
+        self.model: Any = model.eval().requires_grad_(False)
+        self.taps, self.views, self.preprocessing = list(taps), views, preprocessing
+        for name in ("mean", "std"):
+            values = torch.tensor(getattr(preprocessing, name))
+            self.register_buffer(name, values.view(3, 1, 1), persistent=False)
+
+    @classmethod
+    def of(cls, package: Package, device: torch.device) -> "Backbone":
+        """The backbone in a package. Nothing is downloaded."""
+        info = package.info
+        model = create_model(info.backbone, info.preprocessing.size, pretrained=False, classes=0)
+        backbone = cls(model, info.taps, info.views, info.preprocessing)
+        weights = {name: torch.from_numpy(a) for name, a in package.part("backbone").items()}
+        backbone.model.load_state_dict(weights, assign=True)
+        return backbone.requires_grad_(False).to(device)
+
+    @property
+    def device(self) -> torch.device:
+        return self.mean.device
+
+    @cached_property
+    def key(self) -> str:
+        """A digest of all that the features depend on, besides the image."""
+        settings = self.preprocessing.model_dump(include={"size", "mean", "std"})
+        digest = hashlib.sha256(repr((settings, self.taps)).encode())
+        for name, weight in sorted(self.model.state_dict().items()):
+            digest.update(name.encode() + weight.cpu().numpy().tobytes())
+        return digest.hexdigest()[:32]
+
+    def blocks(self) -> tuple[tuple[str, ...], ...]:
+        """The parameters' names, block by block. A final norm goes with the last block."""
+        groups = timm.models.group_parameters(self.model, self.model.group_matcher())
+        blocks = [tuple(names) for _, names in sorted(groups.items())]
+        if len(blocks) > 1 and all(self.model.get_parameter(n).ndim == 1 for n in blocks[-1]):
+            blocks[-2:] = [blocks[-2] + blocks[-1]]
+        return tuple(blocks)
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        """From pixels between 0 and 1 to what :meth:`forward` takes."""
+        return (pixels - self.mean) / self.std
+
+    def forward(self, images: Tensor) -> Tensor:
+        """The features, averaged over the views."""
+        return torch.stack([self.view(images, turns) for turns in range(self.views)]).mean(0)
+
+    def view(self, images: Tensor, turns: int) -> Tensor:
+        """The features of the images after ``turns`` quarter turns."""
+        for _ in range(turns):
+            images = images.flip(3).transpose(2, 3)
+        with mixed_precision(self.device):
+            return torch.cat(self._pooled(images), 1).float()
+
+    def _pooled(self, images: Tensor) -> list[Tensor]:
+        if not self.taps:
+            return [self.model.forward_head(self.model.forward_features(images), pre_logits=True)]
+        options = {"indices": self.taps, "intermediates_only": True}
+        if not isinstance(self.model, VisionTransformer) or not self.model.has_class_token:
+            maps = self.model.forward_intermediates(images, **options)
+            return [features.float().mean((2, 3)) for features in maps]
+        tokens = self.model.forward_intermediates(
+            images, norm=True, return_prefix_tokens=True, output_fmt="NLC", **options
+        )
+        return [pooled for patches, prefix in tokens for pooled in (prefix[:, 0], patches.mean(1))]
+
+
+def default_config(name: str) -> Any:
+    """timm's defaults for one of its own models. Names that reach a hub or a folder are refused."""
+    if ":" in name or not timm.is_model(name):
+        hint = did_you_mean(name, timm.list_models())
+        raise TadaError(f'model.backbone: "{name}" is not a timm model.{hint}')
+    try:
+        return timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+    except RuntimeError as error:
+        hint = did_you_mean(name, timm.list_pretrained())
+        raise TadaError(f'model.backbone: timm has no weights "{name}".{hint}') from error
+
+
+def create_model(name: str, size: int, *, pretrained: bool, classes: int) -> Any:
+    """A timm model for images of ``size`` pixels, with a classifier if ``classes`` is not 0."""
+    sizing = {"img_size": size} if default_config(name).fixed_input_size else {}
+    return timm.create_model(name, pretrained=pretrained, num_classes=classes, **sizing)

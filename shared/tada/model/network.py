@@ -1,0 +1,84 @@
+"""The whole network: backbone, standardisation, adapter and head.
+
+What sites train is a dictionary of tensors, named as in the shared state, so that one set of
+functions serves every depth.
+"""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.func import functional_call
+
+from tada.data.sample import Sample
+from tada.method.laplace import KroneckerPosterior
+from tada.model.backbone import Backbone
+from tada.model.embedding import Embedding, embed
+from tada.package import Package
+
+Weights = dict[str, Tensor]
+
+BACKBONE = "backbone/"
+
+
+def adapt(weights: Weights, features: Tensor) -> Tensor:
+    """The adapter: a shift and a low-rank map, added to the features. It starts as the identity."""
+    change = features @ weights["adapter/down"].T @ weights["adapter/up"].T
+    return features + weights["adapter/shift"] + change
+
+
+def classify(weights: Weights, adapted: Tensor) -> Tensor:
+    """The head's logits."""
+    return torch.addmm(weights["class/bias"], adapted, weights["class/weight"].T)
+
+
+def backbone_part(weights: Weights) -> Weights:
+    """The backbone's own tensors among ``weights``, by their names in the module."""
+    return {k.replace(BACKBONE, "model."): v for k, v in weights.items() if k.startswith(BACKBONE)}
+
+
+class Network:
+    """A package's frozen parts on a device."""
+
+    def __init__(self, package: Package, device: torch.device) -> None:
+        self.package, self.device = package, device
+        self.backbone = Backbone.of(package, device)
+        self.standardisation, self.head = self.part("features"), self.part("head")
+        laplace = self.part("laplace")
+        self.posterior = KroneckerPosterior(**laplace) if laplace else None
+
+    def tensors(self, arrays: Mapping[str, np.ndarray]) -> Weights:
+        return {name: torch.tensor(array, device=self.device) for name, array in arrays.items()}
+
+    def part(self, name: str) -> Weights:
+        return self.tensors(self.package.part(name))
+
+    def standardise(self, features: Tensor) -> Tensor:
+        mean, scale = self.standardisation["mean"], self.standardisation["scale"]
+        return (features.to(self.device) - mean) / scale
+
+    def source_logits(self, features: Tensor) -> Tensor:
+        return torch.addmm(self.head["bias"], features, self.head["weight"].T)
+
+    def tuned(self, weights: Weights) -> Backbone:
+        """The backbone with ``weights`` in it: the frozen one itself, if they leave it alone."""
+        if not (part := backbone_part(weights)):
+            return self.backbone
+        backbone = deepcopy(self.backbone)
+        backbone.load_state_dict(part, strict=False)
+        return backbone
+
+    def embed(self, weights: Weights, samples: Sequence[Sample], cache: Path) -> Embedding:
+        """Standardised features of each view. Only those of the frozen backbone are cached."""
+        backbone = self.tuned(weights)
+        frozen = backbone is self.backbone
+        found = embed(backbone, samples, range(backbone.views), cache if frozen else None)
+        return Embedding(self.standardise(found.features), found.unreadable)
+
+    def trace(self, weights: Weights, pixels: Tensor) -> Tensor:
+        """Standardised features of pixels from 0 to 1, differentiable in ``weights``."""
+        images = self.backbone.normalise(pixels)
+        return self.standardise(functional_call(self.backbone, backbone_part(weights), images))

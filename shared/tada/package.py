@@ -1,0 +1,127 @@
+"""The source package: all that sites get from the source, in one safetensors file."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tada.files import Format
+from tada.preprocessing import Preprocessing
+from tada.recipe import Recipe
+from tada.settings import Settings, validate
+from tada.taxonomy import Taxonomy
+from tada.updates import Arrays, State
+
+FORMAT = Format("package", 1)
+
+PARTS = {
+    "backbone": "the frozen backbone's weights",
+    "features": "the mean and spread of each feature over the source's images",
+    "head": "the source's linear classifier",
+    "laplace": "the Kronecker factors of the head's Laplace posterior, cut to a low rank",
+    "source": "the source gradient subspace, and each class's gradient mean and variance in it",
+    "anchor": "the anchor gradient subspace, and the gradient mean and variance in it",
+}
+
+
+class PackageInfo(Settings):
+    """The package's JSON header.
+
+    Attributes:
+        backbone: A timm architecture.
+        taps: The blocks whose outputs are the features; none for the model's own last layer.
+        views: How many turned copies of an image the features are averaged over.
+        blocks: The names of the backbone's parameters, block by block from the input.
+        temperature: What the source head's logits are divided by, to be calibrated.
+        unfamiliar_above: The mean squared standardised feature above which an image is unfamiliar.
+        epsilon: The package's differential privacy, if it has any.
+    """
+
+    backbone: str
+    taps: tuple[int, ...]
+    views: int
+    blocks: tuple[tuple[str, ...], ...]
+    preprocessing: Preprocessing
+    taxonomy: Taxonomy
+    temperature: float = 1.0
+    unfamiliar_above: float = 1e30
+    epsilon: float | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Package:
+    """A loaded package. ``digest`` is the SHA-256 of its file, and its name everywhere."""
+
+    info: PackageInfo
+    arrays: Arrays
+    digest: str
+
+    @classmethod
+    def load(cls, path: Path) -> "Package":
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        arrays, fields = FORMAT.read_arrays(path)
+        return cls(validate(PackageInfo, fields, place=str(path)), arrays, digest)
+
+    @classmethod
+    def write(cls, path: Path, info: PackageInfo, arrays: Mapping[str, np.ndarray]) -> "Package":
+        FORMAT.write_arrays(path, arrays, info.model_dump(mode="json"))
+        return cls.load(path)
+
+    @property
+    def taxonomy(self) -> Taxonomy:
+        return self.info.taxonomy
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.info.preprocessing
+
+    @property
+    def notes(self) -> list[str]:
+        """What the package lacks, and what a run does instead."""
+        return list(self.info.notes)
+
+    def part(self, name: str) -> Arrays:
+        """The arrays of one of ``PARTS``, by their names within it; empty if it is left out."""
+        prefix = f"{name}/"
+        return {k.removeprefix(prefix): v for k, v in self.arrays.items() if k.startswith(prefix)}
+
+    def contents(self) -> list[tuple[str, str, dict[str, tuple[int, ...]]]]:
+        """Each part that is in the file, what it is, and the shapes of its arrays."""
+        names = {key.partition("/")[0] for key in self.arrays}
+        return [
+            (name, PARTS.get(name, "unknown"), {k: v.shape for k, v in self.part(name).items()})
+            for name in dict.fromkeys([*PARTS, *sorted(names)])
+            if name in names
+        ]
+
+    def initial_state(self, classes: Sequence[str], recipe: Recipe) -> State:
+        """The source model over ``classes``, as the state that the first round starts from.
+
+        A part starts as its parent, and a new class from zero. ``class/labelled`` becomes 1 once
+        some site has labels for a class. ``anchors`` gathers the evidence on whether the sites
+        have any of the source's classes that nobody labelled.
+        """
+        head = self.part("head")
+        width, rank = head["weight"].shape[1], recipe.training.adapter_rank
+        inherits = np.zeros((len(classes), len(self.taxonomy.source)))
+        for row, name in enumerate(classes):
+            if (parent := self.taxonomy.parent(name)) is not None:
+                inherits[row, parent] = 1
+        down = np.random.default_rng(recipe.seed).normal(size=(rank, width)) / np.sqrt(width)
+        arrays = {
+            "class/weight": inherits @ head["weight"],
+            "class/bias": inherits @ head["bias"],
+            "class/labelled": np.zeros(len(classes)),
+            "anchors": np.zeros(2),
+            "adapter/shift": np.zeros(width),
+            "adapter/down": down,
+            "adapter/up": np.zeros((width, rank)),
+        }
+        depth, blocks = recipe.training.depth, self.info.blocks
+        for block in () if depth == "head" else blocks if depth == "all" else blocks[-depth:]:
+            arrays |= {f"backbone/{name}": self.arrays[f"backbone/{name}"] for name in block}
+        return State(tuple(classes), {k: v.astype(np.float32) for k, v in arrays.items()})

@@ -1,0 +1,220 @@
+"""Write the source package, from labelled images, a trained checkpoint, or both."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median_low
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tada.console import notices
+from tada.data.images import load_image
+from tada.data.sample import Sample, UnreadableImage
+from tada.errors import TadaError, did_you_mean
+from tada.method.familiarity import spread, strangeness_limit
+from tada.model.backbone import Backbone
+from tada.model.device import pick_device
+from tada.model.embedding import AUGMENTED, embed, list_unreadable, patient_numbers
+from tada.model.network import Weights
+from tada.package import Package, PackageInfo
+from tada.recipe import PackageSettings, Recipe
+from tada.settings import validate
+from tada.source import statistics
+from tada.source.model import source_model
+from tada.source.private import private_head
+from tada.taxonomy import Taxonomy, class_key
+
+AUGMENTED_COPIES = 1
+
+WITHOUT_STATISTICS = (
+    "So it has no Laplace posterior and no gradient subspaces: each site fits the posterior on its "
+    "own images, and TADA's cross-domain and cross-class terms are left out."
+)
+
+
+@dataclass
+class _Contents:
+    """A package in the making."""
+
+    classes: list[str]
+    parts: dict[str, Weights]
+    notes: list[str] = field(default_factory=list)
+    header: dict[str, Any] = field(default_factory=dict)
+
+
+@torch.no_grad()
+def prepare(
+    samples: Sequence[Sample] | None,
+    recipe: Recipe,
+    out: Path,
+    *,
+    cache: Path,
+    device: str = "auto",
+) -> Package:
+    """Write the package to ``out``. It uses the labelled training rows of ``samples`` only."""
+    if samples is None and not recipe.model.checkpoint:
+        raise TadaError("There is no source: give labelled images, or set model.checkpoint.")
+    if recipe.model.checkpoint and recipe.package.epsilon:
+        raise TadaError(
+            "package.epsilon cannot protect a checkpoint, which was trained without it. "
+            "Prepare from the images alone, or leave package.epsilon out."
+        )
+    labelled = [s for s in samples or () if s.label and s.split == "train"]
+    names = list(recipe.model.classes) or sorted({str(s.label) for s in labelled})
+    _taxonomy(names, recipe, names)
+    size = None if recipe.package.epsilon else _usual_size(labelled)
+    backbone, head = source_model(recipe.model, size, recipe.seed)
+    if head and samples is None:
+        contents = _from_checkpoint(names, head)
+    else:
+        backbone.to(pick_device(device))
+        contents = _from_images(labelled, names, backbone, head, recipe.package, cache)
+    info = PackageInfo(
+        backbone=recipe.model.backbone,
+        taps=tuple(backbone.taps),
+        views=backbone.views,
+        blocks=backbone.blocks(),
+        preprocessing=backbone.preprocessing,
+        taxonomy=_taxonomy(contents.classes, recipe, names),
+        notes=tuple(contents.notes),
+        **contents.header,
+    )
+    parts = {"backbone": backbone.model.state_dict(), **contents.parts}
+    arrays = {f"{p}/{k}": v.cpu().numpy() for p, part in parts.items() for k, v in part.items()}
+    return Package.write(out, info, arrays)
+
+
+def _from_checkpoint(classes: list[str], head: Weights) -> _Contents:
+    ones = torch.ones(head["weight"].shape[1])
+    parts = {"features": {"mean": 0 * ones, "scale": ones}, "head": head}
+    return _Contents(classes, parts, [f"The package was made without images. {WITHOUT_STATISTICS}"])
+
+
+def _from_images(
+    samples: list[Sample],
+    names: list[str],
+    backbone: Backbone,
+    head: Weights | None,
+    settings: PackageSettings,
+    cache: Path,
+) -> _Contents:
+    if settings.epsilon and not settings.one_image_per_patient:
+        _require_patients(samples)
+    copies = 0 if head or settings.epsilon else AUGMENTED_COPIES
+    views = [*range(backbone.views), *range(AUGMENTED, AUGMENTED + copies)]
+    labels = _label_indices(samples, names)
+    embedding = embed(backbone, samples, views, cache)
+    list_unreadable(samples, embedding.unreadable)
+    rows = [row for row in range(len(samples)) if row not in embedding.unreadable]
+    features, labels = embedding.features[:, rows], labels[rows]
+    patients = patient_numbers([samples[row] for row in rows])
+    plain, augmented = features[: backbone.views].mean(0), features[backbone.views :]
+    if settings.epsilon:
+        return _private(backbone, plain, labels, patients, names, settings)
+
+    counts = torch.tensor([len(patients[labels == c].unique()) for c in range(len(names))])
+    large = counts >= settings.min_patients
+    if head and not large.all():
+        contents = _from_checkpoint(names, head)
+        contents.notes = [f"A source class has too few patients. {WITHOUT_STATISTICS}"]
+        return contents
+    contents = _large_classes(names, large, settings)
+    kept = large[labels]
+    mean, scale = plain[kept].mean(0), spread(plain[kept])
+    data = statistics.SourceData(
+        (plain[kept] - mean) / scale,
+        (augmented[:, kept] - mean) / scale,
+        (large.cumsum(0) - 1)[labels[kept]],
+        patients[kept],
+        len(contents.classes),
+    )
+    if head:
+        head = {"weight": head["weight"] * scale, "bias": head["bias"] + head["weight"] @ mean}
+    else:
+        head, contents.header["temperature"] = statistics.fit_head(data, settings.ridge)
+    contents.parts = {"features": {"mean": mean, "scale": scale}, "head": head}
+    contents.header["unfamiliar_above"] = strangeness_limit(data.plain)
+    if rank := data.rank(settings):
+        source, anchor = statistics.gradient_statistics(data, head, settings)
+        posterior = statistics.fit_posterior(data, head, rank)
+        contents.parts |= {"laplace": posterior, "source": source, "anchor": anchor}
+    else:
+        contents.notes.append(f"The source has too few patients. {WITHOUT_STATISTICS}")
+    return contents
+
+
+def _private(
+    backbone: Backbone,
+    features: Tensor,
+    labels: Tensor,
+    patients: Tensor,
+    names: list[str],
+    settings: PackageSettings,
+) -> _Contents:
+    assert settings.epsilon
+    members = F.one_hot(labels, len(names)).float()
+    standardisation, head, counts = private_head(
+        backbone, features, members, patients, epsilon=settings.epsilon, delta=settings.delta
+    )
+    large = counts >= settings.min_patients
+    contents = _large_classes(names, large, settings)
+    contents.parts = {"features": standardisation, "head": {k: v[large] for k, v in head.items()}}
+    contents.header["epsilon"] = settings.epsilon
+    contents.notes.append(
+        f"The package is differentially private for each patient, at epsilon {settings.epsilon:g} "
+        f"and delta {settings.delta:g}. {WITHOUT_STATISTICS}"
+    )
+    return contents
+
+
+def _large_classes(names: list[str], large: Tensor, settings: PackageSettings) -> _Contents:
+    """The classes with enough patients. The others' names are not written into the package."""
+    contents = _Contents([name for name, keep in zip(names, large, strict=True) if keep], {})
+    floor = f"at least {settings.min_patients} patients (package.min_patients)"
+    if len(contents.classes) < 2:
+        raise TadaError(f"The source needs labelled images of two classes, each from {floor}.")
+    if small := [name for name in names if name not in contents.classes]:
+        notices.print(f"Left out of the package, for lack of {floor}: {', '.join(small)}.")
+        contents.notes.append(f"Source classes without {floor} were withheld.")
+    return contents
+
+
+def _taxonomy(classes: list[str], recipe: Recipe, every: list[str]) -> Taxonomy:
+    """The taxonomy over ``classes``, which are those of ``every`` that were not withheld."""
+    spelling = {class_key(name): name for name in every}
+    parts = {spelling.get(class_key(name), name): part for name, part in recipe.taxonomy.items()}
+    parts = {name: part for name, part in parts.items() if name in classes or name not in every}
+    if len(classes) < 2:
+        raise TadaError("The source needs labelled training images of at least two classes.")
+    return validate(Taxonomy, {"source": classes, "parts": parts}, place="taxonomy")
+
+
+def _label_indices(samples: Sequence[Sample], names: list[str]) -> Tensor:
+    index = {class_key(name): position for position, name in enumerate(names)}
+    for sample in samples:
+        if class_key(label := str(sample.label)) not in index:
+            hint = did_you_mean(label, names)
+            raise TadaError(f'{sample.place}: "{label}" is not in model.classes.{hint}')
+    return torch.tensor([index[class_key(str(s.label))] for s in samples], dtype=torch.long)
+
+
+def _require_patients(samples: Sequence[Sample]) -> None:
+    if unknown := next((sample for sample in samples if not sample.patient_known), None):
+        raise TadaError(
+            f"{unknown.place}: the patient is not given, and package.epsilon protects patients. "
+            "Add a patient column, or set package.one_image_per_patient if that is true."
+        )
+
+
+def _usual_size(samples: Sequence[Sample]) -> int | None:
+    """The median shorter side of some of the images."""
+    sides = []
+    for sample in samples[:: len(samples) // 16 + 1]:
+        try:
+            sides.append(min(load_image(sample).size))
+        except UnreadableImage:
+            continue
+    return median_low(sides) if sides else None

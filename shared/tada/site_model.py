@@ -1,0 +1,193 @@
+"""The model that a site keeps and predicts with."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from tada.data.sample import Sample
+from tada.errors import TadaError
+from tada.files import Format
+from tada.method.familiarity import strangeness
+from tada.method.laplace import KroneckerPosterior, probit_logits
+from tada.model.device import pick_device
+from tada.model.embedding import features_of
+from tada.model.network import Network, Weights, adapt, classify
+from tada.package import Package
+from tada.predictions import Predictions
+from tada.preprocessing import Preprocessing
+from tada.recipe import Recipe
+
+FORMAT = Format("site model", 1)
+
+IMAGES_AT_ONCE = 128
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Which model the guard kept, why, and the held-out macro-F1 of those it compared."""
+
+    chosen: str
+    reason: str
+    scores: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """How logits become probabilities and flags.
+
+    Attributes:
+        review_below: The confidence under which a person should look.
+        unfamiliar_above: The strangeness over which an image is unlike the known ones.
+    """
+
+    temperature: float = 1.0
+    review_below: float = 0.8
+    unfamiliar_above: float = 1e30
+
+
+@dataclass(frozen=True, eq=False)
+class SiteModel:
+    """A package's network with a site's weights.
+
+    Besides those of the shared state, ``weights`` holds ``familiar/`` (the mean and spread of the
+    features of known images) and may hold ``laplace/`` (the head's posterior).
+    """
+
+    network: Network
+    classes: tuple[str, ...]
+    weights: Weights
+    calibration: Calibration
+    decision: Decision
+
+    @classmethod
+    def source_only(cls, package: Package, device: str = "auto") -> "SiteModel":
+        """The source's model as it is."""
+        return cls.unadapted(Network(package, pick_device(device)))
+
+    @classmethod
+    def unadapted(cls, network: Network) -> "SiteModel":
+        package = network.package
+        classes = package.taxonomy.leaves
+        weights = network.tensors(package.initial_state(classes, Recipe()).arrays)
+        parents = [package.taxonomy.parent(name) for name in classes]
+        siblings = torch.tensor([parents.count(parent) for parent in parents])
+        weights["class/bias"] -= package.info.temperature * siblings.log().to(network.device)
+        weights["familiar/mean"] = torch.zeros_like(weights["adapter/shift"])
+        weights["familiar/scale"] = torch.ones_like(weights["adapter/shift"])
+        calibration = Calibration(
+            package.info.temperature, unfamiliar_above=package.info.unfamiliar_above
+        )
+        decision = Decision("source-only", "This is the source's model, not adapted.")
+        return cls(network, classes, weights, calibration, decision)
+
+    @classmethod
+    def load(cls, path: Path, packages: Path, device: str = "auto") -> "SiteModel":
+        """Read a model, and from the folder ``packages`` the package that it builds on."""
+        arrays, fields = FORMAT.read_arrays(path)
+        source = packages / f"{fields['package']}.safetensors"
+        if not source.exists():
+            raise TadaError(f"{path} builds on the package {source}, which is missing.")
+        network = Network(Package.load(source), pick_device(device))
+        return cls(
+            network,
+            tuple(fields["classes"]),
+            network.tensors(arrays),
+            Calibration(**fields["calibration"]),
+            Decision(**fields["decision"]),
+        )
+
+    def save(self, path: Path) -> None:
+        arrays = {name: tensor.cpu().numpy() for name, tensor in self.weights.items()}
+        fields = {
+            "package": self.package.digest,
+            "classes": self.classes,
+            "calibration": asdict(self.calibration),
+            "decision": asdict(self.decision),
+        }
+        FORMAT.write_arrays(path, arrays, fields)
+
+    @property
+    def package(self) -> Package:
+        return self.network.package
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.package.preprocessing
+
+    def predict(self, images: Iterable[Image.Image]) -> Predictions:
+        """Predict any number of images, holding only a few at a time."""
+        pixels, backbone = map(self.preprocessing.pixels, images), self._module.backbone
+        parts = [self.judge(self.weights["adapter/shift"].new_empty(0, self._width))]
+        while batch := list(islice(pixels, IMAGES_AT_ONCE)):
+            views = [features_of(backbone, np.stack(batch), v) for v in range(backbone.views)]
+            features = self.network.standardise(torch.from_numpy(np.stack(views))).mean(0)
+            parts.append(self.judge(features))
+        return Predictions.joined(parts)
+
+    def examine(self, samples: Sequence[Sample], cache: Path) -> tuple[np.ndarray, Predictions]:
+        """The features that the head reads, and the predictions. Unreadable images have NaN."""
+        features = self.network.embed(self.weights, samples, cache).features.mean(0)
+        return adapt(self.weights, features).cpu().numpy(), self.judge(features)
+
+    def module(self) -> nn.Module:
+        """The model as a module from normalised pixels to probabilities, for export."""
+        return self._module
+
+    def logits(self, features: Tensor) -> Tensor:
+        """Logits before the temperature, shrunk by the posterior's variance where there is one."""
+        adapted = adapt(self.weights, features)
+        logits = classify(self.weights, adapted)
+        return probit_logits(self._posterior, logits, adapted) if self._posterior else logits
+
+    def strangeness(self, features: Tensor) -> Tensor:
+        mean, scale = self.weights["familiar/mean"], self.weights["familiar/scale"]
+        return strangeness((features - mean) / scale)
+
+    def probabilities(self, features: Tensor) -> Tensor:
+        """Calibrated probabilities. An unfamiliar image keeps its label, with little confidence."""
+        probabilities = (self.logits(features) / self.calibration.temperature).softmax(1)
+        unfamiliar = self.strangeness(features)[:, None] > self.calibration.unfamiliar_above
+        return torch.where(unfamiliar, 0.1 * probabilities + 0.9 / len(self.classes), probabilities)
+
+    @torch.no_grad()
+    def judge(self, features: Tensor) -> Predictions:
+        """Predictions from standardised features."""
+        probabilities = self.probabilities(features)
+        unfamiliar = self.strangeness(features) > self.calibration.unfamiliar_above
+        confidence = probabilities.amax(1)
+        uncertainty = torch.special.entr(probabilities).sum(1) / math.log(len(self.classes))
+        review = unfamiliar | ~(confidence >= self.calibration.review_below)
+        arrays = (probabilities, uncertainty.clamp(0, 1), review, unfamiliar)
+        return Predictions(self.classes, *(array.cpu().numpy() for array in arrays))
+
+    @property
+    def _width(self) -> int:
+        return len(self.weights["adapter/shift"])
+
+    @cached_property
+    def _posterior(self) -> KroneckerPosterior | None:
+        prefix = "laplace/"
+        part = {k.removeprefix(prefix): v for k, v in self.weights.items() if k.startswith(prefix)}
+        return KroneckerPosterior(**part) if part else None
+
+    @cached_property
+    def _module(self) -> "_Classifier":
+        return _Classifier(self).eval()
+
+
+class _Classifier(nn.Module):
+    def __init__(self, model: SiteModel) -> None:
+        super().__init__()
+        self.backbone = model.network.tuned(model.weights)
+        self._model = model
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self._model.probabilities(self._model.network.standardise(self.backbone(images)))

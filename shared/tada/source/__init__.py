@@ -1,0 +1,1 @@
+"""What happens once, where the source images are."""

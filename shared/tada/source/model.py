@@ -1,0 +1,96 @@
+"""The source's network: a backbone from the model hub, or the user's own trained checkpoint."""
+
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from timm.models import VisionTransformer
+from torch import nn
+
+from tada.errors import TadaError
+from tada.model.backbone import Backbone, create_model, default_config
+from tada.model.network import Weights
+from tada.preprocessing import Preprocessing
+from tada.recipe import ModelSettings
+
+DEFAULT_SIZE = 160
+
+
+def source_model(
+    settings: ModelSettings, source_size: int | None, seed: int
+) -> tuple[Backbone, Weights | None]:
+    """The backbone, and a checkpoint's head. A checkpoint keeps its size and its single view."""
+    defaults, own = default_config(settings.backbone), settings.checkpoint is not None
+    size = settings.size or (defaults.input_size[-1] if own else DEFAULT_SIZE)
+    preprocessing = Preprocessing(
+        size=size,
+        mean=settings.mean or defaults.mean,
+        std=settings.std or defaults.std,
+        source_size=source_size or size,
+        mpp=settings.mpp,
+    )
+    views = settings.views or (1 if own else 2)
+    if settings.checkpoint:
+        model, head = _trained(settings, settings.checkpoint, size)
+        return Backbone(model, (), views, preprocessing), head
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        model = _pretrained(settings, size)
+    return Backbone(model, _taps(model, settings), views, preprocessing), None
+
+
+def _pretrained(settings: ModelSettings, size: int) -> Any:
+    try:
+        return create_model(settings.backbone, size, pretrained=settings.pretrained, classes=0)
+    except TadaError:
+        raise
+    except Exception as error:  # the hub's client and timm raise many kinds
+        raise TadaError(
+            f'model.backbone: could not get "{settings.backbone}" from huggingface.co at '
+            f"{size} pixels ({str(error).splitlines()[0]}). Check the name and the connection."
+        ) from error
+
+
+def _taps(model: Any, settings: ModelSettings) -> tuple[int, ...]:
+    """The middle and upper blocks of a ViT, or the last two stages of another model.
+
+    They tell medical images apart better than the last layer, which is fitted to everyday objects.
+    """
+    if not hasattr(model, "prune_intermediate_layers"):
+        return ()
+    blocks = len(model.feature_info)
+    if settings.taps is None:
+        if isinstance(model, VisionTransformer):
+            return tuple(sorted({(blocks - 1) * 2 // 5, (blocks - 1) * 3 // 4}))
+        return tuple(range(blocks)[-2:])
+    if max(settings.taps, default=0) >= blocks:
+        raise TadaError(f"model.taps: {settings.backbone} has only the blocks 0 to {blocks - 1}.")
+    return tuple(sorted(set(settings.taps)))
+
+
+def _trained(settings: ModelSettings, path: Path, size: int) -> tuple[Any, Weights]:
+    if not path.is_file():
+        raise TadaError(f"model.checkpoint: {path} does not exist.")
+    try:
+        weights = timm.models.load_state_dict(str(path), weights_only=True)
+    except Exception as error:  # torch.load raises whatever its unpickler meets
+        raise TadaError(
+            f"model.checkpoint: {path} is not a plain state dict. Save the model with "
+            "`torch.save(model.state_dict(), path)`, or as safetensors."
+        ) from error
+    model = create_model(settings.backbone, size, pretrained=False, classes=len(settings.classes))
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        raise TadaError(
+            f"model.checkpoint: {path} does not fit {settings.backbone} with "
+            f"{len(settings.classes)} classes at {size} pixels. Check model.backbone, "
+            f"model.classes and model.size.\n{str(error).splitlines()[1].strip()[:300]}"
+        ) from error
+    layer = model.get_classifier()
+    if not isinstance(layer, nn.Linear | nn.Conv2d):
+        raise TadaError(f"model.checkpoint: {settings.backbone} has no single linear classifier.")
+    bias = torch.zeros(len(layer.weight)) if layer.bias is None else layer.bias.detach()
+    model.reset_classifier(0)
+    return model, {"weight": layer.weight.detach().flatten(1), "bias": bias}

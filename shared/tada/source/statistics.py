@@ -1,0 +1,107 @@
+"""What a package says about the source's images: only sums, and only of a low rank."""
+
+from dataclasses import asdict, dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from tada.method import gradients, laplace, trajectory
+from tada.method.calibration import fit_temperature, patient_folds
+from tada.method.ridge import LOGIT_GAP, class_balance, ridge
+from tada.model.network import Weights
+from tada.recipe import PackageSettings
+
+GRADIENTS_FOR_SUBSPACE = 1024
+FOLDS = 3
+
+
+@dataclass(frozen=True)
+class SourceData:
+    """Standardised features, each with a class and a patient.
+
+    Attributes:
+        plain: The features as a site would compute them.
+        augmented: ``(copies, samples, width)``, as if from other laboratories.
+    """
+
+    plain: Tensor
+    augmented: Tensor
+    labels: Tensor
+    patients: Tensor
+    classes: int
+
+    def rank(self, settings: PackageSettings) -> int:
+        """The most dimensions that a subspace may have: far fewer than there are patients."""
+        allowed = int(len(self.patients.unique()) / settings.patients_per_rank)
+        return min(allowed, settings.max_rank, self.plain.shape[1])
+
+
+def fit_head(data: SourceData, strength: float) -> tuple[Weights, float]:
+    """A class-balanced ridge head, and its temperature from folds of held-out patients."""
+    features = torch.cat([data.plain[None], data.augmented])
+    copies, width = len(features), features.shape[2]
+    targets = F.one_hot(data.labels, data.classes).float()
+    balance, penalty = class_balance(targets), strength * width * torch.eye(width)
+
+    def fit(rows: Tensor) -> Weights:
+        weight, bias = ridge(
+            features[:, rows].flatten(0, 1),
+            LOGIT_GAP * targets[rows].repeat(copies, 1),
+            balance[rows].repeat(copies) / copies,
+            penalty,
+        )
+        return {"weight": weight, "bias": bias}
+
+    folds, held_out = patient_folds(data.patients, data.labels, FOLDS), torch.zeros_like(targets)
+    for fold in range(FOLDS):
+        held_out[folds == fold] = F.linear(features[-1, folds == fold], **fit(folds != fold))
+    temperature = fit_temperature(held_out, held_out.argmax(1) == data.labels, balance)
+    return fit(folds >= 0), temperature
+
+
+def fit_posterior(data: SourceData, head: Weights, rank: int) -> Weights:
+    """laplace-torch's Kronecker posterior over the head, with the feature factor cut to ``rank``.
+
+    The prior precision maximises the marginal likelihood.
+    """
+    from laplace import Laplace
+
+    layer = nn.Linear(*head["weight"].shape[::-1])
+    layer.load_state_dict(head)
+    with torch.enable_grad():
+        fitted = Laplace(layer, "classification", "all", "kron")
+        fitted.fit(DataLoader(TensorDataset(data.plain, data.labels), batch_size=4096))
+        precision = max(
+            torch.logspace(-1, 6, 29), key=lambda p: float(fitted.log_marginal_likelihood(p))
+        )
+    class_factor, feature_factor = fitted.H_facs.kfacs[0]
+    features = laplace.low_rank(feature_factor, rank)
+    return asdict(laplace.from_factors(class_factor, features, precision))
+
+
+def gradient_statistics(
+    data: SourceData, head: Weights, settings: PackageSettings
+) -> tuple[Weights, Weights]:
+    """The source subspace with each class's moments, and the anchor subspace with their average."""
+    features, members = data.plain, F.one_hot(data.labels, data.classes).float()
+    residuals = gradients.residuals(F.linear(features, **head), data.labels)
+    rows = gradients.own_row_gradients(residuals, features, data.labels)
+    some = slice(None, None, -(-len(features) // GRADIENTS_FOR_SUBSPACE))
+
+    def subspace(sampled: Tensor) -> Weights:
+        if not settings.projection:
+            return {}
+        basis, spectrum = trajectory.principal_subspace(
+            sampled.flatten(1), energy=settings.energy, max_rank=data.rank(settings)
+        )
+        return {"basis": basis.unflatten(1, sampled.shape[1:]), "spectrum": spectrum}
+
+    source = subspace(residuals[some, :, None] * features[some, None])
+    whole = gradients.head_coordinates(residuals, features, source.get("basis"))
+    source |= trajectory.moments(whole, members)._asdict()
+    anchor = subspace(rows[some])
+    by_class = trajectory.moments(gradients.coordinates(rows, anchor.get("basis")), members)
+    anchor |= {name: value.mean(0, keepdim=True) for name, value in by_class._asdict().items()}
+    return source, anchor
