@@ -20,8 +20,13 @@ class UnreadableImage(TadaError):
 class Scale(NamedTuple):
     """The side in pixels, and the microns per pixel, of a model's source images before resizing."""
 
-    size: int
+    size: int | None
     mpp: float | None
+
+    @property
+    def side(self) -> int:
+        """``size``, or the usual side of a tile where the source is slides and nothing sets it."""
+        return self.size or 224
 
 
 class Tile(NamedTuple):

@@ -37,7 +37,7 @@ def tile_side(slide: Slide, scale: Scale, slide_mpp: float | None) -> int:
             f"at {mpp:.3g} microns per pixel it is too coarse for a model of {scale.mpp:.3g}. "
             "Use a finer scan, or the whole series if this is one level of a DICOM slide",
         )
-    return max(1, round(scale.size * scale.mpp / mpp))
+    return max(1, round(scale.side * scale.mpp / mpp))
 
 
 def tissue_tiles(slide: Slide, side: int, regions: Sequence[Region]) -> dict[Tile, str]:

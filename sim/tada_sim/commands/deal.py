@@ -11,7 +11,6 @@ from tada.console import console
 from tada.data import DataSettings, Sample, Scale, read_samples
 from tada.errors import TadaError, did_you_mean
 from tada.files import write_whole
-from tada.recipe import ModelSettings
 from tada.settings import validate
 from tada.taxonomy import class_key
 from tada_sim import deal as dealing
@@ -50,7 +49,7 @@ def deal(
     values = {"data": data} | {key: value for key, value in options.items() if value is not None}
     plan = validate(dealing.Deal, values, overrides or (), place="tada-sim deal")
     _check_free(out)
-    rng, scale = np.random.default_rng(seed), Scale(ModelSettings().size, plan.mpp)
+    rng, scale = np.random.default_rng(seed), Scale(None, plan.mpp)
     if source:
         held = read_samples(DataSettings(data=source), scale=scale)
         samples = read_samples(plan, known=sorted(_classes(held)), scale=scale)

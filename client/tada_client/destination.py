@@ -1,0 +1,76 @@
+"""The files that ``predict`` writes, chosen so that none of the user's own is lost."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tada.data import Sample
+from tada.errors import TadaError
+
+_MAPS = (".geojson", ".json", ".png")
+_MARKS = (b",label,confidence,uncertainty,", b'"format": "slide map"', b"Software\0slide map")
+"""What only a file of ours has near its start."""
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where the results go.
+
+    Attributes:
+        maps: For each slide's name, its GeoJSON file. The picture lies beside that, as PNG.
+    """
+
+    table: Path
+    maps: dict[str, Path]
+
+    @classmethod
+    def plan(cls, out: Path, samples: Sequence[Sample], inputs: Iterable[Path]) -> "Destination":
+        """Check, before the work is done, that every file can be written and harms nothing."""
+        if out.is_dir() or out.suffix.lower() in (".xlsx", ".xls"):
+            raise TadaError(f"--out {out}: give a file that ends in .csv, or .geojson for a slide.")
+        planned = cls(out, {})
+        if out.suffix.lower() in _MAPS:
+            planned = cls(out.with_suffix(".csv"), _maps(out, samples))
+        table = planned.table
+        files = [table, *(table.with_name(f"{table.stem}-{s}.csv") for s in ("patients", "slides"))]
+        files += [
+            file for path in planned.maps.values() for file in (path, path.with_suffix(".png"))
+        ]
+        read = {path.resolve() for path in inputs}
+        for path in files:
+            if path.resolve() in read:
+                raise TadaError(f"{path} is an input, and would be lost. Choose another --out.")
+            if path.exists() and not _is_ours(path):
+                raise TadaError(
+                    f"{path} exists, and is not an earlier prediction. "
+                    "Move it away, or choose another --out."
+                )
+        out.parent.mkdir(parents=True, exist_ok=True)
+        if not os.access(out.parent, os.W_OK):
+            raise TadaError(f"{out.parent} cannot be written to. Choose another --out.")
+        return planned
+
+
+def _maps(out: Path, samples: Sequence[Sample]) -> dict[str, Path]:
+    stems = {sample.slide: sample.path.stem for sample in samples if sample.slide}
+    suffix = ".geojson" if out.suffix.lower() == ".png" else out.suffix
+    if not stems:
+        causes = (f"{sample.path}: {sample.problem}." for sample in samples if sample.problem)
+        raise TadaError(next(causes, f"--out {out}: a map needs a whole slide. Use a .csv file."))
+    if len(stems) == 1:
+        return dict.fromkeys(stems, out.with_suffix(suffix))
+    counts = Counter(stems.values())
+    return {
+        name: out.with_name(f"{out.stem}-{stem}{f'-{number}' * (counts[stem] > 1)}{suffix}")
+        for number, (name, stem) in enumerate(stems.items(), 1)
+    }
+
+
+def _is_ours(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(200)
+    return not start or any(mark in start for mark in _MARKS)

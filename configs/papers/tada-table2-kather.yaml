@@ -1,0 +1,14 @@
+# TADA, Table 2: from tumour and stroma (CRC-TP) to Kather's eight tissues.
+# The 5-shot columns: --set deal.shots=5
+name: tada-table2-kather
+method: tada
+model: {backbone: resnet101.tv_in1k, size: 150, mpp: 0.5}
+source:
+  data: ../../datasets/CRC-TP  # the folder that holds the class folders
+  where: {label: [Tumor, Stroma]}
+deal:
+  data: ../../datasets/Kather_texture_2016_image_tiles_5000
+  synonyms: {Tumor: 01_TUMOR, Stroma: 02_STROMA}
+  sites: 1
+  shots: 10
+  labelled: new

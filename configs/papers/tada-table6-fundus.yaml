@@ -1,0 +1,17 @@
+# TADA, Table 6: retinopathy grades 0 to 2 (DDR) to grades 0 to 4 (APTOS 2019), both from Kaggle.
+# The paper does not name the backbone; this one is ours.
+name: tada-table6-fundus
+method: tada
+model: {backbone: resnet101.tv_in1k, size: 224}
+source:
+  data: ../../datasets/DDR/DR_grading.csv
+  images: ../../datasets/DDR/DR_grading
+  columns: {path: id_code}
+  where: {diagnosis: [0, 1, 2]}
+deal:
+  data: ../../datasets/APTOS2019/train.csv
+  images: ../../datasets/APTOS2019/train_images
+  columns: {path: id_code}
+  sites: 1
+  shots: 10
+  labelled: new

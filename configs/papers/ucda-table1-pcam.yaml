@@ -1,0 +1,11 @@
+# UCDA, Table 1: from NCT-CRC-HE-100K to PCam, with 1% of the labels.
+# The other rows: --set deal.share=0.1 and --set deal.share=0.5
+name: ucda-table1-pcam
+method: ucda
+model: {backbone: resnet50.tv_in1k, size: 512, mpp: 0.5}
+source:
+  data: ../../datasets/NCT-CRC-HE-100K
+deal:
+  data: ../../datasets/PCam
+  sites: 1
+  share: 0.01
