@@ -19,7 +19,7 @@ class Membership(BaseModel):
     """Pinned when the run began, with its roster."""
     classes: tuple[str, ...] | None = None
     sums: dict[str, tuple[str, ...]] = {}
-    """For each shared model, the only set of sites whose sum this site helps to unmask."""
+    """For each round and shared model, the only set of sites whose sum this site helps to unmask."""
     contributed: bool = False
     """A vector of this run has left the site."""
     finished: bool = False

@@ -81,20 +81,25 @@ class Policy:
 
     def update(self, update: Update, classes: Sequence[str]) -> Screened:
         """The summands of ``update``, bounded, without the rows of small and private classes."""
-        if update.patients < self._privacy.min_patients:
+        patients = {sample.patient for sample in self._samples if sample.split == "train"}
+        if len(patients) < self._privacy.min_patients:
             raise Declining("patients")
         if not all(np.isfinite(delta).all() for delta in update.deltas.values()):
             raise Declining("values")
+        notes = _notes("labels of", self.withheld_classes())
+        if update.patients < self._privacy.min_patients:
+            whole = (f"the whole update: {self._too_few}",) if update.patients else ()
+            return Screened(withheld=notes + whole)
         held = self._held_rows(classes, update.class_patients, update.evidence > 0)
         evidence = np.where([name in held for name in classes], 0, update.evidence)
-        deltas, notes = dict(update.deltas), _notes("update of", held)
+        deltas, notes = dict(update.deltas), notes + _notes("update of", held)
         for name, delta in update.deltas.items():
             excess = row_norms(name, delta) / self._privacy.max_norm
             if (excess > 1).any():
                 deltas[name] = delta / np.maximum(excess, 1)
                 notes += (f"the part of {name} beyond a norm of {self._privacy.max_norm:g}",)
         summands = replace(update, deltas=deltas, evidence=evidence).summands()
-        return Screened(summands, _notes("labels of", self.withheld_classes()) + notes)
+        return Screened(summands, notes)
 
     def noisy_update(
         self, patients: Iterable[Arrays], shapes: Layout, *, multiplier: float, scale: float

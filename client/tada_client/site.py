@@ -97,6 +97,6 @@ class Site:
             package=package,
             recipe=recipe,
             unreadable=learner.unreadable,
-            alone=state is None,
+            shared=state,
         )
         return outcome

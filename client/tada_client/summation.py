@@ -31,14 +31,13 @@ class Summation:
         assert memory.plan is not None
         self._contribution, self._masked = contribution, request.masked
         self._folder, self._memory, self._privacy = folder, memory, privacy
-        self._final = request.round > memory.plan.recipe.rounds
-        self._shapes = round_layout(request.state, final=self._final)
+        self._shapes = round_layout(request.state, final=request.round > memory.plan.recipe.rounds)
         self._arrays = dict(contribution.screened.arrays)
         try:
             pack(self._arrays, self._shapes)
         except OutOfRange:
             raise Declining("values") from None
-        scored = SHARED in self._arrays and privacy.scores == "summed"
+        scored = self._has_scores() and privacy.scores == "summed"
         context = round_context(memory.plan, request)
         self._masker = Masker(identity, roster, context, min_sites=privacy.min_sites, scored=scored)
 
@@ -84,17 +83,23 @@ class Summation:
         signature = self._masker.confirm(sites)
         if self._exposes_scores(sites):
             raise Unsafe("too few of the sites that are left have test scores")
-        model = f"{'scores' if self._final else 'update'} {self._contribution.state}"
-        if set(self._memory.sums.setdefault(model, sites)) != set(sites):
-            raise Unsafe("this model has been summed before, over other sites")
+        subjects = [f"round {self._contribution.round}"]
+        if any(not name.startswith(SCORES) for name in self._arrays):
+            subjects.append(f"model {self._contribution.state}")
+        if any(set(self._memory.sums.get(key, sites)) != set(sites) for key in subjects):
+            raise Unsafe("this round or model has been summed before, over other sites")
+        self._memory.sums |= dict.fromkeys(subjects, sites)
         self._memory.save(self._folder)
         return self._outgoing(m.Confirmation(signature=signature))
 
     def _exposes_scores(self, sites: Iterable[str]) -> bool:
         """Whether this site's scores would be summed with those of too few others."""
-        if not (self._masker.advert.scored and SHARED in self._arrays):
+        if not (self._masker.advert.scored and self._has_scores()):
             return False
         return len(self._masker.scored_peers() & set(sites)) + 1 < self._privacy.min_sites
+
+    def _has_scores(self) -> bool:
+        return any(name.startswith(SCORES) for name in self._arrays)
 
     def _outgoing(self, reply: m.Reply) -> Outgoing:
         return Outgoing(reply, self._contribution.round)

@@ -1,4 +1,4 @@
-"""A site's work in one run: from a shared model to a screened contribution, and to its own model."""
+"""A site's work in one run: its screened contribution to each round, and its own model."""
 
 import logging
 from typing import TYPE_CHECKING
@@ -47,13 +47,18 @@ class Training:
             return kept
         if round > self._recipe.rounds + 1:
             raise Unsafe(f"the plan has no round {round}")
-        if round > self._recipe.rounds:
-            return self._conclude(state)
         self._check(state)
         scores = self._evaluate(round - 1, state)
-        update, multiplier = self._update(round, state)
-        log.info("Trained round %d of %d.", round, self._recipe.rounds)
-        return self._keep(Contribution(self._run, round, digest, update | scores, multiplier))
+        if kept and (kept.run, kept.state) == (self._run, digest):
+            scores = Screened()  # Summed again over other sites, they would show the difference.
+        if round > self._recipe.rounds:
+            work, multiplier = self._conclude(state), None
+        else:
+            work, multiplier = self._update(round, state)
+            log.info("Trained round %d of %d.", round, self._recipe.rounds)
+        contribution = Contribution(self._run, round, digest, work | scores, multiplier)
+        contribution.save(self._site.folder)
+        return contribution
 
     def finish(self, state: State | None) -> None:
         if state is None:
@@ -62,14 +67,10 @@ class Training:
         else:
             self.contribution(self._recipe.rounds + 1, state)
 
-    def _conclude(self, state: State) -> Contribution:
-        self._check(state)
-        last = self._recipe.rounds
-        shared = self._evaluate(last, state)
+    def _conclude(self, state: State) -> Screened:
         learner = self.learner(state.classes)
         outcome = self._site.conclude(learner, self._package, self._recipe, state)
-        own = self._policy.scores({BEFORE: outcome.before, AFTER: outcome.after}, state.classes)
-        return self._keep(Contribution(self._run, last + 1, state_digest(state), shared | own))
+        return self._policy.scores({BEFORE: outcome.before, AFTER: outcome.after}, state.classes)
 
     def _evaluate(self, round: int, state: State) -> Screened:
         """Score the shared model as it stands after ``round``."""
@@ -105,7 +106,3 @@ class Training:
         sound = (a.dtype == np.float32 and np.isfinite(a).all() for a in state.arrays.values())
         if layout(state) != layout(expected) or not all(sound):
             raise Unsafe("the shared model has the wrong shapes, or is not finite")
-
-    def _keep(self, contribution: Contribution) -> Contribution:
-        contribution.save(self._site.folder)
-        return contribution

@@ -3,7 +3,7 @@
 import typer
 
 from tada.console import run_command
-from tada_sim.commands import deal, run
+from tada_sim.commands import deal, demo, run
 
 app = typer.Typer(
     help="A whole federation on one machine.",
@@ -11,7 +11,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for group in (run, deal):
+for group in (demo, run, deal):
     app.add_typer(group.app)
 
 

@@ -63,7 +63,7 @@ def site_settings(scenario: Scenario, package: Package, out: Path) -> Sequence[S
 
 
 def _claim(out: Path) -> None:
-    """A simulation replaces keys and ledgers, so it never takes over a folder that it did not make."""
+    """A simulation replaces keys and ledgers, so it takes over only a folder that it made."""
     for name in (COORDINATOR, SITES):
         if (out / name).exists() and not (out / _MARK).exists():
             raise TadaError(f"{out / name} was not made by tada-sim. Choose another --out.")

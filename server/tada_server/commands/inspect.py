@@ -1,5 +1,7 @@
 """``tada-server inspect``."""
 
+import json
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +11,8 @@ from tada.console import console
 from tada.errors import TadaError
 
 app = typer.Typer()
+
+_MOST_LISTED = 20
 
 
 @app.command()
@@ -28,3 +32,14 @@ def inspect(
         raise TadaError(f"{path} does not exist. `tada-server prepare` writes the package.")
     package = Package.load(path)
     console.print(f"{path}: {path.stat().st_size:,} bytes, SHA-256 {package.digest}")
+    for part, description, shapes in package.contents():
+        values = sum(map(math.prod, shapes.values()))
+        console.print(f"\n{part}: {description} ({len(shapes)} tensors, {values:,} values)")
+        if tensors or len(shapes) <= _MOST_LISTED:
+            for name, shape in shapes.items():
+                console.print(f"  {part}/{name}  {' x '.join(map(str, shape)) or 1}")
+    console.print("\nheader:")
+    # The blocks only group the backbone's tensor names.
+    header = package.info.model_dump(mode="json", exclude=None if tensors else {"blocks"})
+    for key, value in header.items():
+        console.print(f"  {key}: {json.dumps(value, ensure_ascii=False)}")
