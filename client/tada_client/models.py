@@ -8,8 +8,35 @@ from pathlib import Path
 
 from tada.errors import TadaError
 from tada.files import Format, replacing
+from tada.recipe import Recipe
+from tada.settings import validate
+from tada.updates import State
 
 HISTORY = Format("model history", 1)
+SHARED = Format("shared model copy", 1)
+_SHARED_PATH = Path("models/shared.safetensors")
+
+
+@dataclass(frozen=True)
+class SharedModel:
+    """The federation's last model, from which the site can adapt again when it has more labels."""
+
+    package: str
+    recipe: Recipe
+    state: State
+
+    @classmethod
+    def load(cls, site: Path) -> "SharedModel | None":
+        if not (path := site / _SHARED_PATH).exists():
+            return None
+        arrays, fields = SHARED.read_arrays(path)
+        recipe = validate(Recipe, fields["recipe"], place=str(path))
+        return cls(fields["package"], recipe, State(tuple(fields["classes"]), arrays))
+
+    def save(self, site: Path) -> None:
+        recipe = self.recipe.model_dump(mode="json")
+        fields = {"package": self.package, "recipe": recipe, "classes": self.state.classes}
+        SHARED.write_arrays(site / _SHARED_PATH, self.state.arrays, fields)
 
 
 @dataclass(frozen=True)

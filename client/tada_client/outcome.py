@@ -17,8 +17,9 @@ from tada.report.feature_map import FeatureMap
 from tada.report.page import SiteView, write_page
 from tada.report.results import RESULTS, Results, compare, describe_run
 from tada.report.scores import ScoreFolder
+from tada.updates import State
 from tada_client.ledger import read_ledger
-from tada_client.models import Models
+from tada_client.models import Models, SharedModel
 
 if TYPE_CHECKING:
     from tada.adaptation.learner import Outcome
@@ -46,12 +47,12 @@ def conclude(
     package: Package,
     recipe: Recipe,
     unreadable: Mapping[int, str],
-    alone: bool = False,
+    shared: State | None,
 ) -> None:
     """Write everything that a finished run leaves. Repeating it changes nothing.
 
     Args:
-        alone: The site adapted without a federation, so no recorded round belongs to this run.
+        shared: The federation's model that the site's own was made from; None if it was alone.
     """
     scores, known = ScoreFolder(folder), package.taxonomy.known
     before, after = Answers.of(samples, outcome.before), Answers.of(samples, outcome.after)
@@ -61,7 +62,7 @@ def conclude(
         "classes": united([after.classes, before.classes, filter(None, labels)]),
         "data": _census(samples, outcome.after, unreadable),
         "decision": asdict(outcome.decision),
-        **compare(before, after, {} if alone else scores.rounds(), known),
+        **compare(before, after, scores.rounds() if shared else {}, known),
         "per": _per_group(samples, outcome, known),
         "predicted": _predicted(outcome),
         "analysis": outcome.analysis,
@@ -70,10 +71,12 @@ def conclude(
 
     models = Models(folder)
     models.folder.mkdir(parents=True, exist_ok=True)
+    if shared:
+        SharedModel(package.digest, recipe, shared).save(folder)
     outcome.model.save(draft := models.folder / "incoming.safetensors")
     models.add(
         draft,
-        origin=f"{recipe.method}, {'federated' if recipe.federates and not alone else 'alone'}",
+        origin=f"{recipe.method}, {'from the shared model' if shared else 'alone'}",
         kept=outcome.decision.chosen,
         labels=results["data"]["labelled"],
         macro_f1=results["after"] and results["after"]["macro_f1"],
@@ -83,8 +86,11 @@ def conclude(
 
     before.save(scores.path("before"))
     after.save(scores.path("after"))
-    features = outcome.features_before, outcome.features_after
-    FeatureMap.of(*features, labels, outcome.after.labels).save(scores.path("feature-map"))
+    for stage, features, predictions in (
+        ("before", outcome.features_before, outcome.before),
+        ("after", outcome.features_after, outcome.after),
+    ):
+        FeatureMap.of(features, labels, predictions.labels).save(scores.path(f"map-{stage}"))
     RESULTS.write_json(folder / "results.json", results)
     write_report(folder)
 

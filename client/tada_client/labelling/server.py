@@ -3,11 +3,14 @@
 import io
 import json
 import secrets
+import webbrowser
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.resources import files
-from threading import Lock
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from threading import Lock, Thread
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -54,6 +57,14 @@ class LabelServer(ThreadingHTTPServer):
     @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.server_port}/{self.token}/"
+
+    def open_in_browser(self) -> None:
+        """Open the page through a private file: other users can read a browser's command line."""
+        self._doorway = NamedTemporaryFile("w", suffix=".html")  # noqa: SIM115
+        self._doorway.write(f'<meta http-equiv="refresh" content="0;url={self.url}">')
+        self._doorway.flush()
+        address = Path(self._doorway.name).as_uri()
+        Thread(target=webbrowser.open, args=(address,), daemon=True).start()
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -12,11 +12,13 @@ from tada.data import Sample
 from tada.data.labels import NO_LABEL, near_miss
 from tada.data.limits import MAX_CLASSES, MAX_LABEL_LENGTH
 from tada.errors import TadaError
+from tada.inference import current_model
 from tada.metrics import united
 from tada.predictions import Predictions
 from tada.taxonomy import class_key
 from tada_client.labelling.selection import GROUP_SIZE, SMALLEST_GROUP, Selector, unfamiliar_groups
 from tada_client.labelling.store import editing_labels
+from tada_client.site import Site
 
 RECENT = 4
 
@@ -63,6 +65,16 @@ class Session:
         unfamiliar[list(self._given)] = False
         self._groups = unfamiliar_groups(features, np.flatnonzero(unfamiliar))
         self._steps: list[_Step] = []
+
+    @classmethod
+    def at(cls, site: Site) -> "Session":
+        """A sitting on the site's training images, as its current model sees them."""
+        model = current_model(site.folder, site.config.device)
+        samples = [sample for sample in site.samples(model.package) if sample.split == "train"]
+        if all(sample.label for sample in samples):
+            raise TadaError(f"{site.config.data} has no unlabelled training image.")
+        features, predictions = model.examine(samples, site.config.cache)
+        return cls(site.folder, site.name, samples, features, predictions, site.config.classes)
 
     @property
     def answers(self) -> dict[int, str]:

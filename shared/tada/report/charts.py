@@ -128,5 +128,7 @@ def flatness_chart(analysis: Mapping[str, Sequence[float]]) -> Chart | None:
     ]
     if not lines:
         return None
-    y = Axis.around("Loss", [0, *(loss for line in lines for loss in line.y)])
-    return Chart(Axis.around("Size of the disturbance", analysis["flatness_radius"]), y, lines)
+    y = Axis.around("Rise in loss", [0, *(loss for line in lines for loss in line.y)])
+    return Chart(
+        Axis.around("Move, relative to the head's length", analysis["flatness_radius"]), y, lines
+    )

@@ -1,4 +1,4 @@
-"""A site's images as points in a plane, before and after adapting."""
+"""A site's images as points in a plane, as one model sees them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,48 +15,42 @@ FEWEST_POINTS = 8
 
 @dataclass(frozen=True)
 class FeatureMap:
-    """The same images in two planes.
+    """A random choice of the readable images, which is the same for every model.
 
     Attributes:
-        before, after: ``(points, 2)``, from 0 to 1.
+        points: ``(points, 2)``, from 0 to 1.
         names: Each image's label, or its predicted class where it has none.
         labelled: Whether the name is a label.
     """
 
-    before: np.ndarray
-    after: np.ndarray
+    points: np.ndarray
     names: list[str]
     labelled: list[bool]
 
     @classmethod
     def of(
-        cls,
-        before: np.ndarray,
-        after: np.ndarray,
-        labels: Sequence[str | None],
-        predicted: Sequence[str],
+        cls, features: np.ndarray, labels: Sequence[str | None], predicted: Sequence[str]
     ) -> "FeatureMap":
-        """Lay out a random choice of the readable images, from ``(images, width)`` features."""
+        """Lay out ``(images, width)`` features. An unreadable image has no predicted class."""
         readable = np.flatnonzero([bool(name) for name in predicted])
         rows = np.random.default_rng(0).permutation(readable)[:MOST_POINTS]
         if len(rows) < FEWEST_POINTS:
-            return cls(np.zeros((0, 2)), np.zeros((0, 2)), [], [])
+            return cls(np.zeros((0, 2)), [], [])
         names = [labels[row] or predicted[row] for row in rows]
-        labelled = [bool(labels[row]) for row in rows]
-        return cls(_plane(before[rows]), _plane(after[rows]), names, labelled)
+        return cls(_plane(features[rows]), names, [bool(labels[row]) for row in rows])
 
     @classmethod
     def load(cls, path: Path) -> "FeatureMap":
         arrays, fields = FEATURE_MAP.read_arrays(path)
-        return cls(arrays["before"], arrays["after"], **fields)
+        return cls(arrays["points"], **fields)
 
     def save(self, path: Path) -> None:
-        arrays = {"before": self.before, "after": self.after}
-        FEATURE_MAP.write_arrays(path, arrays, {"names": self.names, "labelled": self.labelled})
+        fields = {"names": self.names, "labelled": self.labelled}
+        FEATURE_MAP.write_arrays(path, {"points": self.points}, fields)
 
 
 def _plane(features: np.ndarray) -> np.ndarray:
-    """t-SNE from a seeded start, so that copies of one image cannot break it."""
+    """t-SNE, from a random start because PCA's fails on copies of one image."""
     from sklearn.manifold import TSNE
 
     perplexity = min(30, (len(features) - 1) / 3)

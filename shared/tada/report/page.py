@@ -36,7 +36,8 @@ class SiteView:
     results: Results
     before: Answers
     after: Answers
-    feature_map: FeatureMap
+    map_before: FeatureMap
+    map_after: FeatureMap
     sent: Sequence[Any]
 
     @classmethod
@@ -46,7 +47,8 @@ class SiteView:
             RESULTS.read_json(folder / "results.json"),
             scores.answers("before"),
             scores.answers("after"),
-            FeatureMap.load(scores.path("feature-map")),
+            FeatureMap.load(scores.path("map-before")),
+            FeatureMap.load(scores.path("map-after")),
             sent,
         )
 

@@ -1,0 +1,170 @@
+"""``tada-client adapt``, ``label``, ``models`` and ``forget``: a site's work on its own."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.table import Table
+
+from tada.console import console
+from tada.errors import TadaError
+from tada.recipe import Recipe
+from tada.settings import load_settings, validate
+from tada.supervision import exclusive
+from tada_client.config import SiteConfig
+from tada_client.models import Models, SharedModel
+
+app = typer.Typer()
+
+SiteFile = Annotated[Path, typer.Option("--site", help="The site's config.yaml.")]
+PLACES_SHOWN = 5
+
+
+@app.command()
+def adapt(
+    config: SiteFile,
+    package: Annotated[
+        Path | None, typer.Option(help="A source package. By default, that of the model in use.")
+    ] = None,
+    alone: Annotated[
+        bool, typer.Option("--alone", help="Start from the source model, not the federation's.")
+    ] = False,
+    method: Annotated[
+        str | None, typer.Option(help="auto, ucda, tada, source-only, probe or shot.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="The seed of the training.")] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", help="Override a setting, as key=value.")
+    ] = None,
+) -> None:
+    """Adapt to the site's images and labels, with no coordinator. Nothing leaves the site.
+
+    After a federation, this starts from its last shared model and uses its settings.
+    --method, --seed and --set imply --alone.
+    """
+    from tada.inference import current_model
+    from tada.report.results import RESULTS
+    from tada_client.site import Site
+
+    site = Site(config)
+    given = {key: value for key, value in (("method", method), ("seed", seed)) if value is not None}
+    recipe = validate(Recipe, given, overrides or (), place="tada-client adapt")
+    if package is None and not Models(site.folder).current.exists():
+        raise TadaError(f"{site.folder} has no model yet. Give the source package as --package.")
+    with exclusive(site.folder):
+        source = site.keep_package(package) if package else current_model(site.folder).package
+        shared = None if alone or given or overrides else SharedModel.load(site.folder)
+        if shared and shared.package == source.digest:
+            console.print("Starting from the federation's last shared model.")
+            learner = site.learner(source, shared.recipe, shared.state.classes)
+            outcome = site.conclude(learner, source, shared.recipe, shared.state)
+        else:
+            outcome = site.adapt_alone(source, recipe)
+        results = RESULTS.read_json(site.folder / "results.json")
+    console.print(f"Kept: {outcome.decision.chosen}. {outcome.decision.reason}")
+    if results["after"]:
+        before, after = (results[stage]["macro_f1"] for stage in ("before", "after"))
+        console.print(f"Macro-F1 on the test images: {before:.1f} before, {after:.1f} after.")
+    console.print(f"predictions.csv and report.html are in {site.folder}.")
+
+
+@app.command()
+def label(
+    config: SiteFile,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="By default, any free port.")] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
+) -> None:
+    """Label the images that teach the model most, on a page that only this computer can reach."""
+    from tada_client.labelling.server import LabelServer
+    from tada_client.labelling.session import Session
+    from tada_client.site import Site
+
+    session = Session.at(Site(config))
+    with LabelServer(session, port) as server, suppress(KeyboardInterrupt):
+        console.print(f"Open {server.url}")
+        console.print("Each label is saved at once. Stop with Ctrl-C.")
+        if browser:
+            server.open_in_browser()
+        server.serve_forever()
+    console.print(
+        f"Labels saved in this sitting: {len(session.answers)}. "
+        f"To use them: tada-client adapt --site {config}"
+    )
+
+
+@app.command()
+def models(
+    config: SiteFile,
+    use: Annotated[
+        int | None, typer.Option(metavar="NUMBER", help="Predict with this model from now on.")
+    ] = None,
+) -> None:
+    """List the models that the site has had, or go back to one."""
+    load_settings(SiteConfig, config)
+    history = Models(config.parent)
+    if use is not None:
+        with exclusive(config.parent):
+            history.use(use)
+    if not (versions := history.versions()):
+        console.print("This site has no model yet.")
+        return
+    in_use = history.in_use()
+    table = Table("", "No.", "Made", "Method", "Kept", "Labels", "Macro-F1", box=None)
+    for version in versions:
+        table.add_row(
+            "in use" if version == in_use else "",
+            str(version.number),
+            version.time[:16].replace("T", " "),
+            version.origin,
+            version.kept,
+            str(version.labels),
+            "-" if version.macro_f1 is None else f"{version.macro_f1:.1f}",
+        )
+    console.print(table)
+    if use is not None:
+        console.print(
+            f"`predict`, `export` and `label` now use model {use}. "
+            "predictions.csv and report.html still describe the latest run."
+        )
+
+
+@app.command()
+def forget(
+    patient: Annotated[
+        str, typer.Argument(help="The patient's id; for an image without one, its path.")
+    ],
+    config: SiteFile,
+) -> None:
+    """Remove a patient from the cache, the labels, the predictions and all later runs."""
+    settings = load_settings(SiteConfig, config)
+
+    from tada_client import forgetting
+    from tada_client.ledger import LEDGER
+
+    with exclusive(config.parent):
+        gone = forgetting.forget(config.parent, settings, patient)
+    places = "; ".join(gone.places[:PLACES_SHOWN]) + "; ..." * (len(gone.places) > PLACES_SHOWN)
+    lines = [
+        f'Later runs leave out patient "{patient}".',
+        f"Removed: cached images {gone.cache_entries}, labels {gone.labels}, "
+        f"predictions {gone.predictions}.",
+        "",
+        "This does not undo:",
+        f"- Your own data, which TADA never changes: {places}.",
+        "- What the site's models have learnt, and exported copies of them. For a model without "
+        "this patient, run `tada-client adapt --alone`, and delete the older files in models/.",
+        "- The scores in results.json, report.html and scores/, which name no one, until the next "
+        "run replaces them; and files that `tada-client predict` wrote elsewhere.",
+    ]
+    if (config.parent / LEDGER).exists():
+        lines.append(
+            "- Updates that have left the site (see `tada-client ledger`). They are part of the "
+            "shared model and of other sites' models, until the federation starts a new run."
+        )
+    if gone.unreadable:
+        lines.append(
+            f"- The cached features of images that can no longer be read ({gone.unreadable}), "
+            f"since the cache finds an image by its content. Delete {settings.cache} to be sure."
+        )
+    console.print("\n".join(lines))

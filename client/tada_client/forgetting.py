@@ -1,0 +1,93 @@
+"""Removing one patient from everything that a site keeps by name or by image."""
+
+import csv
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tada.data.edits import forget_patient
+from tada.data.images import UnreadableImage, content_key
+from tada.data.reading import read_rows, with_tiles
+from tada.data.sample import Row, Sample
+from tada.data.spreadsheet import as_typed
+from tada.errors import TadaError
+from tada.files import replacing
+from tada.model import cache
+from tada.package import Package
+from tada.taxonomy import class_key
+from tada_client.config import SiteConfig
+from tada_client.labelling.store import editing_labels
+
+
+@dataclass(frozen=True)
+class Forgotten:
+    """What was removed.
+
+    Attributes:
+        places: Where the user's own data lists the patient.
+        unreadable: Images that could not be read, so that their cache entries were not found.
+    """
+
+    places: list[str]
+    cache_entries: int
+    labels: int
+    predictions: int
+    unreadable: int
+
+
+def forget(folder: Path, config: SiteConfig, patient: str) -> Forgotten:
+    """Remove ``patient`` from the cache, the labels and the predictions, and from later runs.
+
+    It is safe to repeat, so a second call finishes one that was interrupted.
+    """
+    key = class_key(patient)
+    rows = [row for row in read_rows(config) if class_key(row.patient or row.name) == key]
+    if not rows:
+        raise TadaError(
+            f'{config.data} has no patient "{patient}". If their rows are already deleted, their '
+            f"images cannot be looked up: put the rows back and repeat this, or delete "
+            f"{config.cache} and their lines in labels.csv and predictions*.csv."
+        )
+    forget_patient(folder, patient)
+    names = {row.name for row in rows}
+
+    def is_theirs(name: str) -> bool:
+        return name in names or name.rpartition("#")[0] in names
+
+    with editing_labels(folder) as labels:
+        labelled = [labels.pop(name) for name in list(labels) if is_theirs(name)]
+    predictions = _drop_rows(folder / "predictions.csv", is_theirs)
+    _drop_rows(folder / "predictions-slides.csv", is_theirs)
+    _drop_rows(folder / "predictions-patients.csv", lambda name: class_key(name) == key)
+    keys, unreadable = _content_keys(folder, config, rows)
+    entries = cache.forget(config.cache, keys)
+    return Forgotten([row.place for row in rows], entries, len(labelled), predictions, unreadable)
+
+
+def _content_keys(folder: Path, config: SiteConfig, rows: list[Row]) -> tuple[set[str], int]:
+    """The keys of the images, with slides tiled as each of the site's packages tiles them."""
+    keys, unreadable = set(), set()
+    for path in (folder / "packages").glob("[!.]*.safetensors"):
+        for row in with_tiles(rows, config, Package.load(path).preprocessing.scale):
+            sample = Sample(row.name, row.path, None, "", part=row.part, problem=row.problem)
+            try:
+                keys.add(content_key(sample))
+            except UnreadableImage:
+                unreadable.add(row.name)
+    return keys, len(unreadable)
+
+
+def _drop_rows(path: Path, is_theirs: Callable[[str], bool]) -> int:
+    """Rewrite one of the site's tables without the rows whose first cell is the patient's."""
+    if not path.exists():
+        return 0
+    # Bytes that are not UTF-8 pass through, in case a spreadsheet has saved the table since.
+    with path.open(newline="", encoding="utf-8", errors="surrogateescape") as file:
+        rows = list(filter(None, csv.reader(file)))
+    kept = rows[:1] + [row for row in rows[1:] if not is_theirs(as_typed(row[0]))]
+    with (
+        replacing(path) as draft,
+        draft.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file,
+    ):
+        csv.writer(file).writerows(kept)
+    return len(rows) - len(kept)
