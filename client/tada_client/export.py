@@ -66,12 +66,12 @@ def _card(model: SiteModel, site: Path, name: str, difference: float | None) -> 
     yield f"- Kept: {model.decision.chosen}. {_text(model.decision.reason)}"
     yield f"- Exported by TADA {RELEASE}\n"
     yield "## Input and output\n"
-    yield f"Resize the whole RGB image to {preprocessing.size} x {preprocessing.size} pixels with "
-    yield "Pillow's bicubic filter, divide by 255, subtract the mean and divide by the standard "
+    yield f"Resize the whole RGB image to {preprocessing.size} x {preprocessing.size} pixels with"
+    yield "Pillow's bicubic filter, divide by 255, subtract the mean and divide by the standard"
     yield f"deviation. `{DESCRIPTION}` has these figures and the class names.\n"
     if preprocessing.mpp:
         yield f"An image should span {preprocessing.source_size * preprocessing.mpp:g} microns.\n"
-    yield "The output is a probability for each class. A person should review an image whose "
+    yield "The output is a probability for each class. A person should review an image whose"
     yield f"highest probability is below {model.calibration.review_below:.3f}.\n"
     if difference is not None:
         yield f"On synthetic tiles, ONNX Runtime and TADA differed by at most {difference:.1e}.\n"
@@ -93,9 +93,9 @@ def _scores(after: Results) -> Iterator[str]:
     for key, title in _SCORES.items():
         interval = " to ".join(map(_percent, after["intervals"].get(key) or ()))
         yield f"| {title} | {_percent(after[key])} | {interval} |"
-    yield "\n| Class | Images | Precision | Recall | F1 |\n|---|---|---|---|---|"
+    yield "\n| Class | Images | Precision | Sensitivity | F1 |\n|---|---|---|---|---|"
     for name, scores in after["classes"].items():
-        figures = " | ".join(_percent(scores[key]) for key in ("precision", "recall", "f1"))
+        figures = " | ".join(_percent(scores[key]) for key in ("precision", "sensitivity", "f1"))
         yield f"| {_text(name)} | {scores['images']} | {figures} |"
     yield ""
 

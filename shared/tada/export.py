@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import warnings
 from dataclasses import asdict
 from pathlib import Path
@@ -83,9 +84,9 @@ def write_onnx(model: SiteModel, path: Path, pixels: np.ndarray) -> float:
     Returns:
         The largest difference between two probabilities.
     """
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
     require("onnxscript", extra="onnx")
     runtime = require("onnxruntime", extra="onnx")
-    runtime.disable_telemetry_events()
     module = model.module()
     if sum(tensor.nbytes for tensor in module.state_dict().values()) > _ONNX_BYTES:
         raise TadaError("This model is over ONNX's 2 GB for one file. Export it with --no-onnx.")

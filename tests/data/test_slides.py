@@ -50,6 +50,8 @@ def test_an_unknown_scale_is_asked_for(slide, tmp_path):
         with pytest.raises(TadaError, match="--slide-mpp"):
             read(bare)
         assert [sample.part for sample in read(bare, slide_mpp=0.5)] == TISSUE
+    assert [sample.part for sample in read(bare, mpp=0.5)] == TISSUE
+    assert {sample.part.side for sample in read(bare, Scale(128, None), mpp=0.5)} == {128}
 
 
 def test_a_slide_that_gives_no_tiles_is_one_unreadable_image(tmp_path):

@@ -3,11 +3,14 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-PICTURES = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".webp", ".jp2"}
+PICTURES = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".webp", ".jp2", ".gif"}
 TIFFS = {".tif", ".tiff"}
 DICOMS = {".dcm", ".dicom", ".ima"}
 SLIDES = {".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide"}
-SUFFIXES = PICTURES | TIFFS | DICOMS | SLIDES
+UNSUPPORTED = {".heic", ".heif", ".czi", ".nd2", ".lif", ".vsi", ".isyntax", ".nii", ".nrrd"}
+"""Images all the same: they are listed as unreadable, and not passed over as stray files."""
+
+SUFFIXES = PICTURES | TIFFS | DICOMS | SLIDES | UNSUPPORTED
 
 HAS_OPENSLIDE = find_spec("openslide") is not None
 

@@ -74,8 +74,6 @@ def _with_tiles(
     rows: Sequence[Row], settings: DataSettings, scale: Scale | None, *, annotated: bool
 ) -> list[Row]:
     """Replace each slide by its tiles. One that gives none stays, as an unreadable image."""
-    if scale is not None:
-        scale = Scale(scale.size, settings.mpp or scale.mpp)
     slides = {i for i, row in enumerate(rows) if row.part is None and is_slide(row.path)}
     if not slides:
         return list(rows)
@@ -86,7 +84,7 @@ def _with_tiles(
         with progress("Finding tissue", len(slides)) as advance:
             for index, row in enumerate(rows):
                 if index in slides:
-                    yield from _tiles(row, scale, settings.slide_mpp, annotated)
+                    yield from _tiles(row, scale, settings, annotated)
                     advance(1)
                 else:
                     yield row
@@ -165,13 +163,13 @@ def _patient(row: Row) -> str:
     return row.patient or (row.name.rpartition("#")[0] if isinstance(row.part, tuple) else row.name)
 
 
-def _tiles(row: Row, scale: Scale, slide_mpp: float | None, annotated: bool) -> list[Row]:
+def _tiles(row: Row, scale: Scale, settings: DataSettings, annotated: bool) -> list[Row]:
     """The tiles take their labels from the annotations; without any, from the slide's row."""
     try:
         with reading(row.path):
             slide = open_slide(row.path)
             regions = annotations.of_slide(slide, row.annotations) if annotated else []
-            tiles = tissue_tiles(slide, tile_side(slide, scale, slide_mpp), regions)
+            tiles = tissue_tiles(slide, tile_side(slide, scale, settings), regions)
             if not tiles:
                 raise UnreadableImage(row.path, "no tissue was found on this slide")
     except UnreadableImage as error:

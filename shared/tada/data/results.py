@@ -38,7 +38,8 @@ def write_predictions(
         ],
     }
     if point:
-        columns["positive"] = [_flag(flag) for flag in point.positives(predictions)]
+        flags = zip(point.positives(predictions), columns["problem"], strict=True)
+        columns["positive"] = ["" if problem else _flag(flag) for flag, problem in flags]
     _write(path, "path", [sample.name for sample in samples], predictions, columns)
 
 
@@ -55,15 +56,14 @@ def write_groups(
     """
     written = []
     labels = np.array(predictions.labels)
-    positives = point.positives(predictions) if point else None
+    counted = {f"n_{name}": labels == name for name in predictions.classes}
+    if point:
+        counted["positives"] = point.positives(predictions)
     for level in _LEVELS:
         groups = pool(samples, predictions, level)
         table = path.with_name(f"{path.stem}-{level}s.csv")
         if not groups.names:
             continue
-        counted = {f"images_{name}": labels == name for name in predictions.classes}
-        if positives is not None:
-            counted["images_positive"] = positives
         owners = np.full(len(samples), len(groups.names))
         for number, members in enumerate(groups.members):
             owners[members] = number

@@ -6,6 +6,7 @@ import math
 import re
 import warnings
 import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,7 @@ Grid = Callable[[], Iterator[list[str]]]
 """Reads rows of cells, from the first row on each call."""
 
 _EXCEL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_WORKBOOK_FAULTS = (zipfile.BadZipFile, zlib.error, LookupError, TypeError, ValueError, SyntaxError)
 _FORMULA = re.compile(r"'*\s*[=+@-]")
 _HARMLESS = re.compile(r"'*([+-]+|-\d+(\.\d+)?)")
 
@@ -70,7 +72,9 @@ def read_grids(path: Path) -> dict[str, Grid]:
     readings = from_bytes(path.read_bytes(), cp_isolation=_EXCEL_ENCODINGS, threshold=math.inf)
     text = min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)
     if text is None or "\0" in str(text):
-        raise TadaError(f'{path} is not a text table. Save it as "CSV UTF-8" or as .xlsx.')
+        raise TadaError(
+            f'{path} is no table or image that TADA reads. Save a table as "CSV UTF-8" or .xlsx.'
+        )
     return {mark: partial(_csv_rows, path, text.output(), mark) for mark in ",;\t|"}
 
 
@@ -100,15 +104,20 @@ def _sheets(path: Path) -> dict[str, Grid]:
             book = openpyxl.load_workbook(
                 io.BytesIO(path.read_bytes()), read_only=True, data_only=True
             )
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
-        raise TadaError(
-            f"{path} is damaged or has a password ({error}). Save it again, as .xlsx or CSV."
-        ) from error
+    except _WORKBOOK_FAULTS as error:
+        raise _damaged(path, error) from error
     sheets = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
-    return {sheet.title: partial(_sheet_rows, sheet) for sheet in sheets}
+    return {sheet.title: partial(_sheet_rows, path, sheet) for sheet in sheets}
 
 
-def _sheet_rows(sheet: Any) -> Iterator[list[str]]:
+def _sheet_rows(path: Path, sheet: Any) -> Iterator[list[str]]:
     sheet.reset_dimensions()  # some programs state a smaller range than they fill
-    for row in sheet.iter_rows(values_only=True):
-        yield ["" if cell is None else str(cell) for cell in row]
+    try:
+        for row in sheet.iter_rows(values_only=True):
+            yield ["" if cell is None else str(cell) for cell in row]
+    except _WORKBOOK_FAULTS as error:
+        raise _damaged(path, error) from error
+
+
+def _damaged(path: Path, error: Exception) -> TadaError:
+    return TadaError(f"{path} is damaged or has a password ({error}). Save it again, or as CSV.")

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tada.console import notices
 from tada.data.annotations import Region, label_grid
 from tada.data.limits import MAX_GRID
 from tada.data.sample import Scale, Tile, UnreadableImage
+from tada.data.settings import DataSettings
 from tada.data.slide import Slide
 from tada.errors import TadaError
 
@@ -18,26 +20,36 @@ MIN_TISSUE = 0.25
 MAX_ENLARGEMENT = 4
 
 
-def tile_side(slide: Slide, scale: Scale, slide_mpp: float | None) -> int:
-    """The pixels of ``slide`` that span as many microns as a source image does."""
-    if scale.mpp is None:
+def tile_side(slide: Slide, scale: Scale, settings: DataSettings) -> int:
+    """The pixels of ``slide`` that span as many microns as a source image does.
+
+    ``settings.mpp`` is the model's scale, unless it is the only word on the slide's.
+    """
+    wanted, own = settings.mpp or scale.mpp, slide.mpp or settings.slide_mpp
+    if wanted is None:
         raise TadaError(
             f"{slide.path} is a whole slide, and the model does not know the scale of its source "
             "images. Give their microns per pixel: `--mpp 0.5` when predicting, or `mpp: 0.5` "
             "beside `data:` in the config."
         )
-    if (mpp := slide.mpp or slide_mpp) is None:
+    if own is None and settings.mpp:
+        wanted, own = scale.mpp or settings.mpp, settings.mpp
+        notices.print(
+            f"Warning: {slide.path} does not state its scale, and is taken to have the {own:g} "
+            "microns per pixel that you gave. If it has not, give `--slide-mpp` or `slide_mpp:`."
+        )
+    if own is None:
         raise TadaError(
             f"{slide.path} does not state its scale. Give its microns per pixel: `--slide-mpp "
             "0.25` when predicting, or `slide_mpp: 0.25` beside `data:` in the config."
         )
-    if mpp > MAX_ENLARGEMENT * scale.mpp:
+    if own > MAX_ENLARGEMENT * wanted:
         raise UnreadableImage(
             slide.path,
-            f"at {mpp:.3g} microns per pixel it is too coarse for a model of {scale.mpp:.3g}. "
+            f"at {own:.3g} microns per pixel it is too coarse for a model of {wanted:.3g}. "
             "Use a finer scan, or the whole series if this is one level of a DICOM slide",
         )
-    return max(1, round(scale.side * scale.mpp / mpp))
+    return max(1, round(scale.side * wanted / own))
 
 
 def tissue_tiles(slide: Slide, side: int, regions: Sequence[Region]) -> dict[Tile, str]:
