@@ -2,7 +2,13 @@
 # The 5-shot columns: --set deal.shots=5
 name: tada-table3-ham10000
 method: tada
-model: {backbone: resnet101.tv_in1k, size: 160}
+model: {backbone: resnet101.tv_in1k, size: 160, views: 1}
+training:
+  depth: all
+  epochs: 1  # a round; the paper gives no length
+  batch_size: 4
+  learning_rate: 0.0001
+  backbone_learning_rate: 0.0001
 taxonomy: &parts
   benign: [nv, bkl, df, vasc]
   malignant: [mel, bcc, akiec]

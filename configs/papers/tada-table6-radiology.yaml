@@ -2,7 +2,13 @@
 # The paper names neither the kinds nor the backbone; these are ours.
 name: tada-table6-radiology
 method: tada
-model: {backbone: resnet101.tv_in1k, size: 224}
+model: {backbone: resnet101.tv_in1k, size: 224, views: 1}
+training:
+  depth: all
+  epochs: 1  # a round; the paper gives no length
+  batch_size: 4
+  learning_rate: 0.0001
+  backbone_learning_rate: 0.0001
 taxonomy:
   pneumonia: [covid-19, sars, streptococcus, pneumocystis]
 source:

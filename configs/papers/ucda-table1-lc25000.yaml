@@ -4,7 +4,15 @@
 # So copies of one original fall on both sides of the split, which flatters every score.
 name: ucda-table1-lc25000
 method: ucda
-model: {backbone: resnet50.tv_in1k, size: 512, mpp: 0.5}
+model: {backbone: resnet50.tv_in1k, size: 512, mpp: 0.5, views: 1}
+rounds: 10
+training:
+  depth: all
+  epochs: 10  # a round; 100 in all
+  batch_size: 32
+  learning_rate: 0.001
+  backbone_learning_rate: 0.001
+  weight_decay: 0.0001
 source:
   data: ../../datasets/NCT-CRC-HE-100K
 deal:

@@ -2,7 +2,15 @@
 # The other rows: --set deal.share=0.1 and --set deal.share=0.5
 name: ucda-table1-nct
 method: ucda
-model: {backbone: resnet50.tv_in1k, size: 512}
+model: {backbone: resnet50.tv_in1k, size: 512, views: 1}
+rounds: 10
+training:
+  depth: all
+  epochs: 10  # a round; 100 in all
+  batch_size: 32
+  learning_rate: 0.001
+  backbone_learning_rate: 0.001
+  weight_decay: 0.0001
 source:
   data: ../../datasets/PCam/camelyonpatch_level_2_split_train_x.h5
 deal:

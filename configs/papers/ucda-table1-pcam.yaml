@@ -2,7 +2,15 @@
 # The other rows: --set deal.share=0.1 and --set deal.share=0.5
 name: ucda-table1-pcam
 method: ucda
-model: {backbone: resnet50.tv_in1k, size: 512, mpp: 0.5}
+model: {backbone: resnet50.tv_in1k, size: 512, mpp: 0.5, views: 1}
+rounds: 10
+training:
+  depth: all
+  epochs: 10  # a round; 100 in all
+  batch_size: 32
+  learning_rate: 0.001
+  backbone_learning_rate: 0.001
+  weight_decay: 0.0001
 source:
   data: ../../datasets/NCT-CRC-HE-100K
 deal:

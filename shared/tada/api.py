@@ -27,7 +27,7 @@ class Model:
         """The class names, in the order of the probabilities."""
         return self._model.classes
 
-    def predict(self, images: "Iterable[Image | AnyPath]") -> "Predictions":
+    def predict(self, images: "Iterable[Image | AnyPath] | Image | AnyPath") -> "Predictions":
         """Classify Pillow images or image files. An unreadable file raises a TadaError."""
         from PIL import Image, ImageOps
 
@@ -44,8 +44,9 @@ class Model:
                 raise TadaError(f"{path} is a whole slide. Use predict_data, which tiles it.")
             return load_image(Sample(path.name, path, None, path.name))
 
-        single = isinstance(images, str | PathLike | Image.Image)
-        return self._model.predict(map(picture, [images] if single else images))
+        if isinstance(images, str | PathLike | Image.Image):
+            images = [images]
+        return self._model.predict(map(picture, images))
 
     def predict_data(self, data: AnyPath, **settings: Any) -> "tuple[list[str], Predictions]":
         """Classify a folder, table or slide. An unreadable image gets NaN.

@@ -64,9 +64,11 @@ class Locator:
         return self._listings[folder]
 
     def _by_name(self, name: str, place: str) -> Path | None:
-        first, *copies = self._names.get(_folded(name)) or [None]
+        if not (found := self._names.get(_folded(name))):
+            return None
+        first, *copies = found
         for copy in copies:
-            if first and copy and not filecmp.cmp(first, copy, shallow=False):
+            if not filecmp.cmp(first, copy, shallow=False):
                 raise TadaError(f'{place}: "{name}" could be {first} or {copy}. Give its path.')
         return first
 

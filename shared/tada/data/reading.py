@@ -35,13 +35,13 @@ def read_samples(
         scale: The model's, which slides are tiled at.
         site: The site folder, whose labels and forgotten patients apply.
     """
-    rows = _with_tiles(read_rows(settings), settings, scale, annotated=True)
+    rows = with_tiles(read_rows(settings), settings, scale, annotated=True)
     return as_samples(rows, settings, known=tuple(known), site=site)
 
 
 def read_to_predict(settings: DataSettings, scale: Scale) -> list[Sample]:
     """Like :func:`read_samples`, but with no labels, so that none can be at fault."""
-    rows = _with_tiles(read_rows(settings), settings, scale, annotated=False)
+    rows = with_tiles(read_rows(settings), settings, scale, annotated=False)
     return as_samples([row._replace(label="", split="test") for row in rows], settings)
 
 
@@ -70,7 +70,7 @@ def read_rows(settings: DataSettings) -> list[Row]:
     return [_with_patient(row) for row in rows]
 
 
-def _with_tiles(
+def with_tiles(
     rows: Sequence[Row], settings: DataSettings, scale: Scale | None, *, annotated: bool
 ) -> list[Row]:
     """Replace each slide by its tiles. One that gives none stays, as an unreadable image."""
