@@ -26,7 +26,9 @@ PATIENT, IMAGES = "site-3-train-0", ["site-3/synthetic-0000.png", "site-3/synthe
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("federation")
-    simulate(synthetic.write_scenario(folder, TINY, train=12, test=4), folder / "run")
+    simulate(
+        synthetic.write_scenario(folder, TINY | {"rounds": 5}, train=12, test=4), folder / "run"
+    )
     return folder
 
 

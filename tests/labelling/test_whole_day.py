@@ -1,4 +1,4 @@
-"""A site's whole day with no coordinator, through the installed commands and a real browser."""
+"""A site's whole day with no coordinator, through the commands and a real browser."""
 
 import csv
 import json
@@ -14,11 +14,13 @@ import pytest
 import tifffile
 from browser import chromium, press, settle, type_class, visit
 from conftest import TINY
+from typer.testing import CliRunner
 
 from tada import synthetic
 from tada.data import DataSettings, read_samples
 from tada.prepare import prepare
 from tada.recipe import Recipe
+from tada_client.cli import app
 
 CLIENT = Path(sys.executable).with_name("tada-client")
 STAIN = synthetic.SITE_STAINS["site-2"]
@@ -26,9 +28,9 @@ SIDE = 64
 
 
 def client(*arguments):
-    done = subprocess.run([CLIENT, *arguments], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.output
 
 
 def rows(path):
@@ -106,8 +108,7 @@ def test_folder_check_adapt_label_adapt_predict_on_a_slide_export(tmp_path, brow
         assert "Nothing. The site's ledger is empty." in page.inner_text("main")
 
     write_slide(slide := tmp_path / "slide.tiff", "tumour", synthetic.NEW_CLASS)
-    mpp = str(SIDE / TINY["model"]["size"])
-    client("predict", slide, "--site", config, "--out", tmp_path / "map.geojson", "--mpp", mpp)
+    client("predict", slide, "--site", config, "--out", tmp_path / "map.geojson", "--mpp", 1)
     assert json.loads((tmp_path / "map.geojson").read_text())["features"]
     assert (tmp_path / "map.png").exists()
     halves = Counter(

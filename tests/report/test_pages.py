@@ -18,10 +18,10 @@ PAGES = ["report.html", "sites/site-1/report.html", "coordinator/report.html"]
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
-    scenario = synthetic.write_scenario(folder, TINY | {"name": NEW}, train=12, test=10)
+    scenario = synthetic.write_scenario(folder, TINY | {"name": NEW}, train=28, test=10)
     for table in folder.glob("site-*.csv"):
         table.write_text(table.read_text().replace(synthetic.NEW_CLASS, NEW), encoding="utf-8")
-    (folder / "site-1/synthetic-0087.png").write_text("a test image that cannot be read")
+    (folder / "site-1/synthetic-0151.png").write_text("a test image that cannot be read")
     simulate(scenario, folder / "run")
     return folder / "run"
 

@@ -107,12 +107,12 @@ def calibration_chart(before: Answers, after: Answers) -> Chart:
 
 
 def spectrum_chart(analysis: Mapping[str, Sequence[float]]) -> Chart | None:
-    """The share of the gradients' energy in the leading directions, from singular values."""
+    """The share of the gradients' energy that the leading directions hold together."""
     lines = []
     for name, colour in colours(["source", "anchor"]).items():
-        energy = np.cumsum(np.square([0, *analysis.get(f"{name}_spectrum", ())]))
+        energy = 100 * np.cumsum([0, *analysis.get(f"{name}_spectrum", ())])
         if energy[-1] > 0:
-            lines.append(Line(name.title(), colour, range(len(energy)), 100 * energy / energy[-1]))
+            lines.append(Line(name.title(), colour, range(len(energy)), energy))
     if not lines:
         return None
     x = Axis.around("Directions", [0, *(line.x[-1] for line in lines)], finest=1)
@@ -129,6 +129,5 @@ def flatness_chart(analysis: Mapping[str, Sequence[float]]) -> Chart | None:
     if not lines:
         return None
     y = Axis.around("Rise in loss", [0, *(loss for line in lines for loss in line.y)])
-    return Chart(
-        Axis.around("Move, relative to the head's length", analysis["flatness_radius"]), y, lines
-    )
+    x = Axis.around("Move, relative to the head's length", analysis["flatness_radius"])
+    return Chart(x, y, lines)
