@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from tada.errors import TadaError
 from tada.files import Format
-from tada.protocol.messages import Plan
+from tada.protocol.messages import Plan, Terms
 
 _PATH = Path("state/membership.json")
 _FORMAT = Format("membership", 1)
@@ -17,9 +17,9 @@ _FORMAT = Format("membership", 1)
 class Membership(BaseModel):
     plan: Plan | None = None
     """Pinned when the run began, with its roster."""
-    classes: tuple[str, ...] | None = None
+    terms: Terms | None = None
     sums: dict[str, tuple[str, ...]] = {}
-    """For each round and shared model, the only set of sites whose sum this site helps to unmask."""
+    """For each round and shared model, the only sites whose sum this site helps to unmask."""
     contributed: bool = False
     """A vector of this run has left the site."""
     finished: bool = False

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
-from tada.package import Package
-
 from tada.errors import TadaError
 from tada.files import write_whole
+from tada.package import Package
 from tada.privacy.settings import Privacy
 from tada.protocol import messages as m
 from tada.protocol.masking import Unsafe
@@ -71,11 +70,11 @@ class Participant:
             case m.Hello():
                 return self._introduce()
             case m.Embed():
-                self._agree(request.classes)
-                self._training.learner(request.classes)
+                self._agree(request.terms)
+                self._training.learner(request.terms)
             case m.Round():
                 return self._offer(request)
-            case m.Finish():
+            case m.Finish() | m.FinishAlone():
                 self._finish(request)
             case m.Close():
                 self._remember(closed=True, again=False)
@@ -94,8 +93,8 @@ class Participant:
             return None
         if not self._site.package_path(plan.package).exists():
             return "package"
-        if isinstance(request, m.Round) and self._memory.classes is None:
-            return "classes"
+        if isinstance(request, m.Round) and self._memory.terms is None:
+            return "terms"
         if isinstance(request, m.Close) and not self._memory.finished:
             return "model"
         return None
@@ -141,10 +140,10 @@ class Participant:
     def _offer(self, request: m.Round) -> Outgoing:
         self._sum = None
         self._require_peers()
-        self._agree(request.classes)
+        self._agree(request.terms)
         if self.privacy.masking and not request.masked:
             raise Declining("masking")
-        contribution = self._training.contribution(request.round, request.state)
+        contribution = self._training.contribution(request.round, request)
         self._sum = Summation(
             request,
             contribution,
@@ -156,12 +155,14 @@ class Participant:
         )
         return self._sum.begin()
 
-    def _finish(self, request: m.Finish) -> None:
+    def _finish(self, request: m.Finish | m.FinishAlone) -> None:
         if self._memory.finished:
             return
-        if not request.alone:
-            self._agree(request.classes)
-        self._training.finish(None if request.alone else request.state)
+        if isinstance(request, m.Finish):
+            self._agree(request.terms)
+            self._training.contribution(self._plan.recipe.rounds + 1, request)
+        else:
+            self._training.adapt_alone()
         self._remember(finished=True)
 
     def _require_peers(self) -> None:
@@ -171,11 +172,11 @@ class Participant:
         if len(self._roster) < self.privacy.min_sites:
             raise Declining("peers")
 
-    def _agree(self, classes: tuple[str, ...]) -> None:
-        if self._memory.classes is None:
-            self._remember(classes=classes)
-        if classes != self._memory.classes:
-            raise Unsafe("the classes changed during the run")
+    def _agree(self, terms: m.Terms) -> None:
+        if self._memory.terms is None:
+            self._remember(terms=terms)
+        if terms != self._memory.terms:
+            raise Unsafe("the classes or the kind of update changed during the run")
 
     def _remember(self, **changes: object) -> None:
         for name, value in changes.items():

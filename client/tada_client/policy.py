@@ -16,7 +16,7 @@ from tada.protocol import messages as m
 from tada.protocol.vectors import Layout, length, row_norms
 from tada.protocol.wire import encode
 from tada.taxonomy import class_key
-from tada.updates import Arrays, Update
+from tada.updates import CLASS_ROWS, EVIDENCE, Arrays, State, Update, layout
 from tada_client.contribution import Screened
 from tada_client.ledger import Ledger
 
@@ -81,15 +81,12 @@ class Policy:
 
     def update(self, update: Update, classes: Sequence[str]) -> Screened:
         """The summands of ``update``, bounded, without the rows of small and private classes."""
-        patients = {sample.patient for sample in self._samples if sample.split == "train"}
-        if len(patients) < self._privacy.min_patients:
-            raise Declining("patients")
+        self._require_patients()
         if not all(np.isfinite(delta).all() for delta in update.deltas.values()):
             raise Declining("values")
-        notes = _notes("labels of", self.withheld_classes())
         if update.patients < self._privacy.min_patients:
-            whole = (f"the whole update: {self._too_few}",) if update.patients else ()
-            return Screened(withheld=notes + whole)
+            return self._nothing(update.patients)
+        notes = _notes("labels of", self.withheld_classes())
         held = self._held_rows(classes, update.class_patients, update.evidence > 0)
         evidence = np.where([name in held for name in classes], 0, update.evidence)
         deltas, notes = dict(update.deltas), notes + _notes("update of", held)
@@ -101,18 +98,33 @@ class Policy:
         summands = replace(update, deltas=deltas, evidence=evidence).summands()
         return Screened(summands, notes)
 
-    def noisy_update(
-        self, patients: Iterable[Arrays], shapes: Layout, *, multiplier: float, scale: float
+    def patient_sum(
+        self, patients: Iterable[Arrays], state: State, multiplier: float | None
     ) -> Screened:
-        """The Gaussian mechanism on the sum of the patients' summands, each of norm at most 1."""
-        total = {name: gaussian_noise(shape, multiplier) for name, shape in shapes.items()}
+        """The sum of the patients' summands, each of norm at most 1, with Gaussian noise.
+
+        A site without a ``multiplier`` adds no noise, and withholds small groups as usual.
+        """
+        total = {name: np.zeros(shape) for name, shape in layout(state).items()}
+        count, class_patients = 0, np.zeros(len(state.classes), int)
         for summands in patients:
             norm = np.sqrt(sum(np.square(part, dtype=float).sum() for part in summands.values()))
             if np.isfinite(norm):
+                count, class_patients = count + 1, class_patients + (summands[EVIDENCE] != 0)
                 for name, part in summands.items():
                     total[name] += part / max(norm, 1)
         notes = _notes("labels of", self.withheld_classes())
-        return Screened({name: scale * array for name, array in total.items()}, notes)
+        if multiplier is not None:
+            noisy = {name: a + gaussian_noise(a.shape, multiplier) for name, a in total.items()}
+            return Screened(noisy, notes)
+        self._require_patients()
+        if count < self._privacy.min_patients:
+            return self._nothing(count)
+        held = self._held_rows(state.classes, class_patients, class_patients > 0)
+        for name in total:
+            if name == EVIDENCE or name.startswith(CLASS_ROWS):
+                total[name][[label in held for label in state.classes]] = 0
+        return Screened(total, notes + _notes("update of", held))
 
     def scores(self, models: Mapping[str, Predictions], classes: Sequence[str]) -> Screened:
         """Confusion counts on the test images, without the rows of small and private classes."""
@@ -133,6 +145,16 @@ class Policy:
             if counts.any():
                 arrays[key] = counts
         return Screened(arrays, _notes("test scores of", held))
+
+    def _require_patients(self) -> None:
+        """A site that can never add anything must not count towards the sites in a sum."""
+        patients = {sample.patient for sample in self._samples if sample.split == "train"}
+        if len(patients) < self._privacy.min_patients:
+            raise Declining("patients")
+
+    def _nothing(self, patients: int) -> Screened:
+        whole = (f"the whole update: {self._too_few}",) if patients else ()
+        return Screened(withheld=_notes("labels of", self.withheld_classes()) + whole)
 
     def _held_rows(
         self, classes: Sequence[str], patients: np.ndarray, present: np.ndarray

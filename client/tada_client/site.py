@@ -5,10 +5,9 @@ from pathlib import Path
 from shutil import copyfile
 from typing import TYPE_CHECKING
 
-from tada.package import Package
-
 from tada.data import Sample, read_samples
 from tada.files import replacing
+from tada.package import Package
 from tada.recipe import Recipe
 from tada.settings import load_settings
 from tada.updates import State
@@ -55,12 +54,14 @@ class Site:
         package: Package,
         recipe: Recipe,
         classes: tuple[str, ...],
+        *,
         withheld: Collection[str] = (),
+        noisy: bool = False,
     ) -> "Learner":
         """The learner for these terms. The first call embeds the images, which can take hours."""
         from tada.adaptation.learner import Learner
 
-        terms = (package.digest, recipe, classes, set(withheld))
+        terms = (package.digest, recipe, classes, set(withheld), noisy)
         if self._learner is None or self._learner[0] != terms:
             self._learner = None
             learner = Learner(
@@ -71,6 +72,7 @@ class Site:
                 cache=self.config.cache,
                 device=self.config.device,
                 withheld=withheld,
+                **({"noisy": True} if noisy else {}),
                 absent=self.config.absent,
             )
             self._learner = terms, learner

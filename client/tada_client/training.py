@@ -4,12 +4,12 @@ import logging
 from typing import TYPE_CHECKING
 
 import numpy as np
-from tada.package import Package
 
+from tada.package import Package
 from tada.privacy.noise import noise_multiplier
 from tada.privacy.settings import Privacy
 from tada.protocol.masking import Unsafe
-from tada.protocol.messages import Plan
+from tada.protocol.messages import Plan, Terms, WithState
 from tada.protocol.vectors import AFTER, BEFORE, SHARED, state_digest
 from tada.updates import State, layout
 from tada_client import budget
@@ -34,72 +34,69 @@ class Training:
     def names(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         return self._policy.names(self._package.taxonomy.known, self._site.config.classes)
 
-    def learner(self, classes: tuple[str, ...]) -> "Learner":
+    def learner(self, terms: Terms) -> "Learner":
         withheld = self._policy.withheld_classes()
-        return self._site.learner(self._package, self._recipe, classes, withheld)
+        return self._site.learner(
+            self._package, self._recipe, terms.classes, withheld=withheld, noisy=terms.noisy
+        )
 
-    def contribution(self, round: int, state: State) -> Contribution:
-        """The site's answer to a round. A round is computed once, and rounds only go forward."""
+    def contribution(self, round: int, request: WithState) -> Contribution:
+        """The site's answer to a round. A round is computed once, and rounds only go forward.
+
+        The round after the last makes the site's own model, and contributes only scores.
+        """
+        state, rounds = request.state, self._recipe.rounds
         digest, kept = state_digest(state), Contribution.load(self._site.folder)
         if kept and kept.run == self._run and round <= kept.round:
             if (kept.round, kept.state) != (round, digest):
                 raise Unsafe(f"round {round} was asked for again, late or with another model")
             return kept
-        if round > self._recipe.rounds + 1:
+        if round > rounds + 1:
             raise Unsafe(f"the plan has no round {round}")
         self._check(state)
-        scores = self._evaluate(round - 1, state)
+        learner, multiplier = self.learner(request.terms), None
+        scores = self._evaluate(learner, state, round - 1)
         if kept and (kept.run, kept.state) == (self._run, digest):
             scores = Screened()  # Summed again over other sites, they would show the difference.
-        if round > self._recipe.rounds:
-            work, multiplier = self._conclude(state), None
+        if round > rounds:
+            work = self._conclude(learner, state)
+        elif request.terms.noisy:
+            multiplier = self._afforded_multiplier()
+            work = self._policy.patient_sum(learner.patient_summands(state), state, multiplier)
+        elif self._privacy.epsilon:
+            raise Declining("noise")
         else:
-            work, multiplier = self._update(round, state)
-            log.info("Trained round %d of %d.", round, self._recipe.rounds)
+            work = self._policy.update(learner.train(state, round), state.classes)
+        log.info("Made the site's model." if round > rounds else f"Trained round {round}.")
         contribution = Contribution(self._run, round, digest, work | scores, multiplier)
         contribution.save(self._site.folder)
         return contribution
 
-    def finish(self, state: State | None) -> None:
-        if state is None:
-            log.info("There is no shared model, so this site adapts alone.")
-            self._site.adapt_alone(self._package, self._recipe)
-        else:
-            self.contribution(self._recipe.rounds + 1, state)
+    def adapt_alone(self) -> None:
+        log.info("There is no shared model, so this site adapts alone.")
+        self._site.adapt_alone(self._package, self._recipe)
 
-    def _conclude(self, state: State) -> Screened:
-        learner = self.learner(state.classes)
+    def _conclude(self, learner: "Learner", state: State) -> Screened:
         outcome = self._site.conclude(learner, self._package, self._recipe, state)
         return self._policy.scores({BEFORE: outcome.before, AFTER: outcome.after}, state.classes)
 
-    def _evaluate(self, round: int, state: State) -> Screened:
+    def _evaluate(self, learner: "Learner", state: State, round: int) -> Screened:
         """Score the shared model as it stands after ``round``."""
         if not any(sample.split == "test" and sample.label for sample in self._samples):
             return Screened()
-        predictions = self.learner(state.classes).predict(state)
+        predictions = learner.predict(state)
         record_round(self._site.folder, round, self._samples, predictions)
         return self._policy.scores({SHARED: predictions}, state.classes)
 
-    def _update(self, round: int, state: State) -> tuple[Screened, float | None]:
-        from tada.adaptation.learner import PATIENT_SCALE
-
-        learner, epsilon, delta = (
-            self.learner(state.classes),
-            self._privacy.epsilon,
-            self._privacy.delta,
-        )
+    def _afforded_multiplier(self) -> float | None:
+        """The noise that spreads the budget over the run's rounds, if the site has a budget."""
+        epsilon, delta = self._privacy.epsilon, self._privacy.delta
         if epsilon is None:
-            return self._policy.update(learner.train(state, round), state.classes), None
+            return None
         multiplier = noise_multiplier(epsilon, delta, self._recipe.rounds)
         if not budget.affords(self._site.folder, multiplier, epsilon=epsilon, delta=delta):
             raise Declining("budget")
-        update = self._policy.noisy_update(
-            learner.patient_summands(state),
-            layout(state),
-            multiplier=multiplier,
-            scale=PATIENT_SCALE,
-        )
-        return update, multiplier
+        return multiplier
 
     def _check(self, state: State) -> None:
         expected = self._package.initial_state(state.classes, self._recipe)

@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from tada.package import Package
 
 from tada.errors import TadaError
 from tada.files import Format
-from tada.protocol.messages import Plan
+from tada.package import Package
+from tada.protocol.messages import Plan, Terms
 from tada.protocol.vectors import MAX_SITES
 from tada.trust import Registry
 from tada.trust.signature import check_package, read_signature
@@ -42,10 +42,8 @@ class Checkpoint(BaseModel):
 
     number: int
     plan: Plan
-    classes: tuple[str, ...] | None = None
+    terms: Terms | None = None
     arrays: dict[str, np.ndarray] = Field(default={}, exclude=True)
-    noisy: bool = False
-    """Whether any site adds noise, which voids the bound on a sum's norm."""
     history: list[Step] = [Step()]
     """The initial model, then every finished round."""
     survivors: tuple[str, ...] | None = None
@@ -83,7 +81,7 @@ class Checkpoint(BaseModel):
 
     @property
     def state(self) -> State:
-        return State(self.classes or (), self.arrays)
+        return State(self.terms.classes if self.terms else (), self.arrays)
 
     @property
     def has_model(self) -> bool:

@@ -67,13 +67,13 @@ class Federation:
         """A new run waits for a quorum however long it takes, and a resumed one for any site."""
         self._enter("waiting for the sites to connect")
         quorum = max(majority(len(self._roster)), self._config.quorum, self._plan.privacy.min_sites)
-        self._sites.await_online(self._roster, quorum if self._saved.classes is None else 1)
+        self._sites.await_online(self._roster, quorum if self._saved.terms is None else 1)
 
     def _train(self) -> None:
         saved, rounds = self._saved, self._plan.recipe.rounds
         if self._plan.recipe.federates:
             try:
-                if saved.classes is None:
+                if saved.terms is None:
                     self._agree_on_classes()
                 self._enter("the sites embed their images")
                 self._sites.ask(dict.fromkeys(self._roster, self._embed()), m.Done)
@@ -98,9 +98,9 @@ class Federation:
         if len(classes) > m.MAX_CLASSES:
             raise TadaError(f"The sites name {len(classes)} classes; the limit is {m.MAX_CLASSES}.")
         log.info("The classes are %s.", ", ".join(map(repr, classes)))
-        self._saved.classes = classes
+        noisy = any(reply.noisy for reply in answers.replies.values())
+        self._saved.terms = m.Terms(classes=classes, noisy=noisy)
         self._saved.arrays = self._package.initial_state(classes, self._plan.recipe).arrays
-        self._saved.noisy = any(reply.noisy for reply in answers.replies.values())
         self._saved.save(self._folder)
 
     def _round(self) -> None:
@@ -128,7 +128,7 @@ class Federation:
             run=self._plan.run,
             round=round,
             masked=self._plan.privacy.masking,
-            classes=state.classes,
+            terms=self._terms,
             arrays=state.arrays,
         )
         shapes = round_layout(state, final=round > self._plan.recipe.rounds)
@@ -151,13 +151,13 @@ class Federation:
         self._saved.save(self._folder)
 
     def _next_state(self, sums: Arrays) -> State:
-        """A mean of bounded rows is bounded, so a step beyond the bound shows a faulty site."""
+        """A mean of bounded rows is bounded, so a larger step shows a faulty site, or noise."""
         old, bound = self._saved.state, self._config.privacy.max_norm
         new = aggregate(old, sums)
         steps = (row_norms(name, new.arrays[name] - old.arrays[name]) for name in old.arrays)
         bounded = all((norms <= 1.001 * bound).all() for norms in steps)
         counted = min(sums[WEIGHT].min(), sums[EVIDENCE].min()) >= 0
-        if not (self._saved.noisy or (bounded and counted)):
+        if not (self._terms.noisy or (bounded and counted)):
             raise OutOfRange
         return new
 
@@ -220,18 +220,23 @@ class Federation:
             case "package":
                 file = np.fromfile(self._folder / PACKAGE, np.uint8)
                 return m.PackageFile(run=self._plan.run, arrays={"file": file})
-            case "classes":
-                return self._embed() if self._saved.classes else None
+            case "terms":
+                return self._embed() if self._saved.terms else None
             case "model":
                 return self._final_model() if self._saved.trained else None
 
-    def _embed(self) -> m.Embed:
-        return m.Embed(run=self._plan.run, classes=self._saved.state.classes)
+    @property
+    def _terms(self) -> m.Terms:
+        assert self._saved.terms is not None
+        return self._saved.terms
 
-    def _final_model(self) -> m.Finish:
-        alone = not self._saved.has_model
-        state = State((), {}) if alone else self._saved.state
-        return m.Finish(run=self._plan.run, alone=alone, classes=state.classes, arrays=state.arrays)
+    def _embed(self) -> m.Embed:
+        return m.Embed(run=self._plan.run, terms=self._terms)
+
+    def _final_model(self) -> m.Request:
+        if self._saved.has_model:
+            return m.Finish(run=self._plan.run, terms=self._terms, arrays=self._saved.arrays)
+        return m.FinishAlone(run=self._plan.run)
 
     def _describe(self, names: Collection[str]) -> str:
         states = self._sites.states

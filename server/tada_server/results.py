@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from tada.package import Package
 
 from tada.files import Format
+from tada.package import Package
 from tada.report.coordinator import RoundRecord, write_coordinator_results
 from tada.report.results import count_headline
 from tada_server.checkpoint import MODEL, Checkpoint, Counts
@@ -37,7 +37,7 @@ def describe_status(saved: Checkpoint, stage: str, sites: Mapping[str, str]) -> 
 def write_results(folder: Path, saved: Checkpoint, package: Package) -> None:
     plan = saved.plan
     if saved.has_model:
-        fields = {"classes": saved.classes, "package": plan.package, "round": saved.round}
+        fields = {"classes": saved.state.classes, "package": plan.package, "round": saved.round}
         MODEL_FORMAT.write_arrays(folder / MODEL, saved.arrays, fields)
     rounds = [
         RoundRecord(
@@ -50,14 +50,14 @@ def write_results(folder: Path, saved: Checkpoint, package: Package) -> None:
         for round, step in enumerate(saved.history)
         if round
     ]
-    noise = "at some sites" if saved.noisy else "off"
+    noise = "at some sites" if saved.terms and saved.terms.noisy else "off"
     if plan.privacy.epsilon:
         noise = f"epsilon {plan.privacy.epsilon:g} or less at every site"
     write_coordinator_results(
         folder,
         recipe=plan.recipe,
         package=package,
-        classes=saved.classes or package.taxonomy.leaves,
+        classes=saved.state.classes or package.taxonomy.leaves,
         rounds=rounds,
         before=_array(saved.before),
         after=_array(saved.after),

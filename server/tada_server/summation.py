@@ -130,7 +130,7 @@ class Summation:
 
     def _fits(self, name: str, reply: m.Vector) -> bool:
         found = {key: (array.dtype, array.shape) for key, array in reply.arrays.items()}
-        size = len(self.request.classes)
+        size = len(self.request.terms.classes)
         rows = None if reply.own_scores is None else [len(row) for row in reply.own_scores]
         expected = {"vector": (np.uint64, (length(self.shapes),))}
         return found == expected and rows in (None, [size + 1] * size)

@@ -5,11 +5,11 @@ from pathlib import Path
 from shutil import copyfile, rmtree
 
 import yaml
-from tada.package import Package
 
-from tada.data import Scale, read_samples
+from tada.data import Sample, Scale, read_samples
 from tada.errors import TadaError
 from tada.files import Format, replacing, write_whole
+from tada.package import Package
 from tada.trust import Authority, Registry
 from tada.trust.signature import sign_package
 from tada_client.config import SiteSettings
@@ -41,7 +41,7 @@ def lay_out(scenario: Scenario, out: Path) -> tuple[CoordinatorConfig, list[Path
     sign_package(authority, folder / PACKAGE, package.digest)
     _forget(folder, "state", "sites.json", MODEL)
     configs = []
-    for site in site_settings(scenario, package, out):
+    for site in _site_settings(scenario, package, out):
         home = out / SITES / site.name
         _forget(home, "state", LEDGER)
         identity = authority.new_site(site.name)
@@ -52,7 +52,12 @@ def lay_out(scenario: Scenario, out: Path) -> tuple[CoordinatorConfig, list[Path
     return CoordinatorConfig(**dict(scenario.recipe()), privacy=scenario.privacy), configs
 
 
-def site_settings(scenario: Scenario, package: Package, out: Path) -> Sequence[SiteSettings]:
+def source_samples(scenario: Scenario) -> list[Sample] | None:
+    scale = Scale(scenario.model.size, scenario.model.mpp)
+    return read_samples(scenario.source, scale=scale) if scenario.source else None
+
+
+def _site_settings(scenario: Scenario, package: Package, out: Path) -> Sequence[SiteSettings]:
     if scenario.deal is None:
         return scenario.sites
     taxonomy, scale = package.taxonomy, package.preprocessing.scale
@@ -79,8 +84,7 @@ def _prepare(scenario: Scenario, path: Path, cache: Path) -> Package:
 
     from tada.prepare import prepare
 
-    scale = Scale(scenario.model.size, scenario.model.mpp)
-    samples = read_samples(scenario.source, scale=scale) if scenario.source else None
+    samples = source_samples(scenario)
     return prepare(samples, scenario.recipe(), path, cache=cache, device=scenario.device)
 
 

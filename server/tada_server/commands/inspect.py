@@ -24,7 +24,6 @@ def inspect(
 ) -> None:
     """List exactly what a source package holds, and so what every site gets."""
     from tada.package import Package
-
     from tada_server.checkpoint import PACKAGE
 
     path = target / PACKAGE if target.is_dir() else target

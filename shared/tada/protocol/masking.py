@@ -36,7 +36,7 @@ class Unsafe(Exception):
 
 def round_context(plan: Plan, request: Round) -> bytes:
     """What the sites of one sum must agree on: the run's plan, the round and the model."""
-    return _digest(plan.model_dump_json(), request.round, state_digest(request.state))
+    return _digest(plan.model_dump_json(), request.model_dump_json(), state_digest(request.state))
 
 
 def majority(sites: int) -> int:

@@ -69,18 +69,26 @@ class Hello(Request):
     """Answer: :class:`Names`."""
 
 
-class Embed(Request):
-    """The agreed classes. Answer: :class:`Done`, once the site's images are embedded."""
+class Terms(Message):
+    """What the sites' answers to :class:`Hello` settle. A site pins it."""
 
     classes: Classes
+    noisy: bool
+    """Some site asks for differential privacy, so every site sends sums over patients."""
+
+
+class Embed(Request):
+    """Answer: :class:`Done`, once the site's images are embedded."""
+
+    terms: Terms
 
 
 class WithState(Request, WithArrays):
-    classes: Classes
+    terms: Terms
 
     @property
     def state(self) -> State:
-        return State(self.classes, self.arrays)
+        return State(self.terms.classes, self.arrays)
 
 
 class Round(WithState):
@@ -153,10 +161,11 @@ class Shares(Reply):
 
 
 class Finish(WithState):
-    """Make the site's own model. Answer: :class:`Done`."""
+    """Make the site's own model from this state. Answer: :class:`Done`."""
 
-    alone: bool
-    """No round succeeded, so there is no shared model."""
+
+class FinishAlone(Request):
+    """No round succeeded, so make the site's model from its own data. Answer: :class:`Done`."""
 
 
 class Close(Request):
@@ -175,7 +184,7 @@ class Names(Reply):
     """Whether its updates carry the noise of differential privacy."""
 
 
-Supply = Literal["plan", "package", "classes", "model"]
+Supply = Literal["plan", "package", "terms", "model"]
 
 
 class Missing(Reply):
@@ -185,12 +194,13 @@ class Missing(Reply):
 
 
 Reason = Literal[
-    "peers", "roster", "masking", "patients", "budget", "values", "interrupted", "refused"
+    "peers", "roster", "masking", "noise", "patients", "budget", "values", "interrupted", "refused"
 ]
 REASONS: dict[Reason, str] = {
     "peers": "its policy asks for more sites",
     "roster": "it is not on the roster of this run",
     "masking": "its policy allows only masked sums",
+    "noise": "it asks for differential privacy, and the run began without",
     "patients": "it has too few patients",
     "budget": "its privacy budget is spent",
     "values": "its update is not finite, or too large to add",

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.table import Table
 
 from tada.console import console
 from tada_sim.scenario import load_scenario
@@ -37,3 +38,31 @@ def run(
 
     print_summary(simulate(scenario, out, seed=seed, method=method, overrides=overrides or ()))
     console.print(f"The report is {out / 'report.html'}.")
+
+
+@app.command()
+def audit(
+    scenario: ScenarioFile,
+    out: Out,
+    seed: Seed = None,
+    method: Method = None,
+    overrides: Overrides = None,
+    splits: Annotated[
+        int, typer.Option(min=1, help="Random splits of the patients. Each takes two runs.")
+    ] = 2,
+) -> None:
+    """Measure how well membership can be told from the package and from the rounds."""
+    settings = load_scenario(scenario, seed=seed, method=method, overrides=overrides or ())
+
+    from tada_sim.audit import run as auditing
+
+    results = auditing.audit(settings, out, splits=splits)
+    table = Table("Images", "AUC", "TPR at 1% FPR", "Informed AUC", box=None, pad_edge=False)
+    for group in auditing.GROUPS:
+        if (found := results[group])["auc"] is None:
+            table.add_row(group, "too few to audit")
+        else:
+            figures = (found["auc"], found["tpr_at_1pct_fpr"], found["informed"]["auc"])
+            table.add_row(group, *(f"{figure:.3f}" for figure in figures))
+    console.print(table)
+    console.print(f"An AUC of 0.5 is guessing. Each attack is in {out / 'audit.json'}.")

@@ -1,0 +1,1 @@
+"""Membership inference against a scenario's own package and rounds."""

@@ -1,0 +1,39 @@
+"""Dividing patients at random into two halves, of which a run uses one."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tada.data import Sample
+
+Halves = tuple[list[Sample], list[Sample]]
+Patient = list[Sample]
+
+
+def halve(samples: Sequence[Sample], rng: np.random.Generator) -> Halves:
+    """Two exchangeable sets of training rows, with equally many patients of each class.
+
+    Labelled test patients join the draw as training patients. Each half can then have as many
+    labelled patients as the real run, and not half as many.
+    """
+    patients: dict[str, Patient] = defaultdict(list)
+    for sample in samples:
+        if sample.split == "train" or sample.label:
+            patients[sample.patient].append(sample)
+    strata: dict[str, list[Patient]] = defaultdict(list)
+    for patient in patients.values():
+        labels = Counter(sample.label for sample in patient if sample.label)
+        strata[labels.most_common(1)[0][0] if labels else ""].append(patient)
+    halves: Halves = ([], [])
+    for _, group in sorted(strata.items()):
+        size = min(sum(patient[0].split == "train" for patient in group), len(group) // 2)
+        order = rng.permutation(len(group))
+        for half, drawn in zip(halves, (order[:size], order[size : 2 * size]), strict=True):
+            half.extend(_as_training(group[index] for index in drawn))
+    return halves
+
+
+def _as_training(patients: Iterable[Patient]) -> list[Sample]:
+    return [replace(sample, split="train") for patient in patients for sample in patient]
