@@ -19,6 +19,7 @@ def test_a_message_keeps_its_fields_and_arrays():
     got = decode(encode(sent), m.Request, "The coordinator")
     assert (type(got), got.round, got.terms) == (m.Round, 2, terms)
     np.testing.assert_equal(got.arrays, arrays)
+    assert list(got.arrays) == sorted(arrays)
 
 
 def test_another_release_is_named_with_this_one():

@@ -51,7 +51,9 @@ def decode(data: bytes, expected: type[M], sender: str) -> M:
     try:
         message = kind.model_validate_json(head[3])
         if isinstance(message, WithArrays):
-            return message.model_copy(update={"arrays": load(data[head.end() :])})
+            # safetensors returns them in a random order, which would reach sums over the arrays.
+            arrays = dict(sorted(load(data[head.end() :]).items()))
+            return message.model_copy(update={"arrays": arrays})
     except (ValidationError, SafetensorError, KeyError) as error:
         raise malformed from error
     if head.end() < len(data):
