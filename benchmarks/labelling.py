@@ -75,7 +75,8 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
     parser.add_argument("--labels", type=int, help="suggested labels at each site")
     options = parser.parse_args()
-    cache, results = options.cache or options.out / "cache", {}
+    cache = options.cache or options.out / "cache"
+    results: dict[str, list[dict[str, float]]] = {}
     for name in options.scenarios:
         count = options.labels or LABELS_PER_SITE[name]
         runs = results[name] = []

@@ -80,7 +80,8 @@ def tile(
         box = (x - width, y - height, x + width, y + height)
         haematoxylin.ellipse(box, fill=int(rng.uniform(140, 220)), outline=230)
 
-    dyes = np.stack([layer.filter(ImageFilter.GaussianBlur(stain.blur)) for layer in layers], -1)
+    focus = ImageFilter.GaussianBlur(stain.blur)
+    dyes = np.dstack([np.asarray(layer.filter(focus)) for layer in layers])
     density = (dyes / 255 * rng.uniform(0.85, 1.15, 2)) @ [stain.haematoxylin, stain.eosin]
     light = 248 * np.exp(-density) + rng.normal(0, 3, density.shape)
     pixels = np.rot90(light.clip(0, 255).astype(np.uint8), int(rng.integers(4)))

@@ -15,6 +15,7 @@ PALETTE = (
     *("#7b52ab", "#8c6d31", "#a3b518", "#b2182b", "#17a2a8", "#6b7280"),
 )
 MOST_POINTS = 120
+DOT = 2.3
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class Line:
     colour: str
     x: Sequence[float] | np.ndarray
     y: Sequence[float] | np.ndarray
-    dots: bool = False
+    radii: float | np.ndarray = 0
+    """Of the dots on the line's points."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Axis:
             title, [n * step for n in range(first, max(int(np.ceil(high / step)), first + 1) + 1)]
         )
 
-    def share(self, value: float) -> float:
+    def share(self, value: np.ndarray) -> np.ndarray:
         """How far along the axis ``value`` lies, from 0 to 1."""
         return (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
 
@@ -57,12 +59,10 @@ class Chart:
     lines: list[Line]
     diagonal: bool = False
 
-    def points(self, line: Line, width: int, height: int) -> list[tuple[float, float]]:
-        """Where ``line`` runs in a picture of this size, from its top left corner."""
-        return [
-            (round(width * self.x.share(x), 1), round(height * (1 - self.y.share(y)), 1))
-            for x, y in zip(line.x, line.y, strict=True)
-        ]
+    def points(self, line: Line, width: int, height: int) -> list[list[float]]:
+        """Each point's place, from the top left of a picture of this size, and its dot's radius."""
+        x, y = self.x.share(np.asarray(line.x)), self.y.share(np.asarray(line.y))
+        return np.c_[width * x, height * (1 - y), line.radii + 0 * x].round(1).tolist()
 
 
 def colours(names: Sequence[str]) -> dict[str, str]:
@@ -77,7 +77,8 @@ def rounds_chart(curves: Mapping[str, tuple[Sequence[Results], str]]) -> Chart |
     ):
         points = [(row["round"], row[score]) for row in rounds if row.get(score) is not None]
         if points:
-            lines.append(Line(name, colour, *np.transpose(points), dots=len(points) <= 20))
+            numbers, scores = np.transpose(points)
+            lines.append(Line(name, colour, numbers, scores, DOT * (len(points) <= 20)))
     if not lines:
         return None
     x = Axis.around("Round", [x for line in lines for x in line.x], finest=1)
@@ -99,10 +100,11 @@ def roc_chart(answers: Answers, palette: Mapping[str, str]) -> Chart | None:
 
 
 def calibration_chart(before: Answers, after: Answers) -> Chart:
-    lines = [
-        Line(name, colour, *metrics.reliability(answers)[1:], dots=True)
-        for name, colour, answers in (("Before", BEFORE, before), ("After", AFTER, after))
-    ]
+    lines = []
+    for name, colour, answers in (("After", AFTER, after), ("Before", BEFORE, before)):
+        images, confidence, accuracy = metrics.reliability(answers)
+        sizes = 1.5 + 5 * np.sqrt(images / images.sum())
+        lines.append(Line(name, colour, confidence, accuracy, sizes))
     return Chart(Axis("Confidence, %"), Axis("Accuracy, %"), lines, diagonal=True)
 
 
@@ -122,8 +124,8 @@ def spectrum_chart(analysis: Mapping[str, Sequence[float]]) -> Chart | None:
 def flatness_chart(analysis: Mapping[str, Sequence[float]]) -> Chart | None:
     """The loss at growing distances from the weights."""
     lines = [
-        Line(stage.title(), colour, analysis["flatness_radius"], losses, dots=True)
-        for stage, colour in (("before", BEFORE), ("after", AFTER))
+        Line(stage.title(), colour, analysis["flatness_radius"], losses, DOT)
+        for stage, colour in (("after", AFTER), ("before", BEFORE))
         if (losses := analysis.get(f"flatness_{stage}"))
     ]
     if not lines:
