@@ -87,7 +87,7 @@ class Summation:
         if any(not name.startswith(SCORES) for name in self._arrays):
             subjects.append(f"model {self._contribution.state}")
         if any(set(self._memory.sums.get(key, sites)) != set(sites) for key in subjects):
-            raise Unsafe("this round or model has been summed before, over other sites")
+            raise Declining("repeat")
         self._memory.sums |= dict.fromkeys(subjects, sites)
         self._memory.save(self._folder)
         return self._outgoing(m.Confirmation(signature=signature))

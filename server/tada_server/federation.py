@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 ATTEMPTS = 10
 """How often one sum is begun again for the sake of restarted sites."""
+FAULTS = ("values", "repeat", "refused")
+"""Reasons to decline that are not a site's own choice, and make a run fail."""
 FAREWELL_SECONDS = 30
 """The deadline for sites that have their model. They may have left before a crash."""
 
@@ -173,7 +175,7 @@ class Federation:
                 f"No site answers: {self._describe(self._roster)}. Start the same command again "
                 "to go on from the last finished round."
             )
-        chosen = {name for name, why in few.declined.items() if why not in ("values", "refused")}
+        chosen = {name for name, why in few.declined.items() if why not in FAULTS}
         faulty = self._roster.keys() - few.ready - chosen
         log.warning("Too few sites are left for a sum after round %d.", self._saved.round)
         if faulty:

@@ -13,7 +13,7 @@ from tada_server.sites import Answers, R, Sites
 
 
 class TooFew(Exception):
-    """Too few sites were ready to begin the sum.
+    """Too few sites can or will sum this model, so no later round could succeed either.
 
     Attributes:
         declined: Those that chose not to. The others were silent or failing.
@@ -80,6 +80,8 @@ class Summation:
             still_counted = enough and kind in (m.Confirmation, m.Shares)
             if "interrupted" in answers.declined.values() and not (last or still_counted):
                 raise Interrupted
+            if not enough and "repeat" in answers.declined.values():
+                raise TooFew(answers.replies, answers.declined)
             if not enough:
                 raise Broken
             return answers.replies

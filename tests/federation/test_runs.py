@@ -279,7 +279,7 @@ def test_a_repeated_round_is_not_summed_over_other_sites(make):
     rig.received.clear()
     rig.offline.add("site-4")
     rig.between = lambda name, request, deliver: deliver()
-    with pytest.raises(TadaError, match="no round succeeded"):
+    with pytest.raises(TadaError, match="already summed over other sites"):
         rig.federate()
     assert rig.replies(m.Vector)
     assert not rig.replies(m.Shares)

@@ -194,7 +194,16 @@ class Missing(Reply):
 
 
 Reason = Literal[
-    "peers", "roster", "masking", "noise", "patients", "budget", "values", "interrupted", "refused"
+    "peers",
+    "roster",
+    "masking",
+    "noise",
+    "patients",
+    "budget",
+    "values",
+    "interrupted",
+    "repeat",
+    "refused",
 ]
 REASONS: dict[Reason, str] = {
     "peers": "its policy asks for more sites",
@@ -205,6 +214,7 @@ REASONS: dict[Reason, str] = {
     "budget": "its privacy budget is spent",
     "values": "its update is not finite, or too large to add",
     "interrupted": "it was restarted during the sum",
+    "repeat": "this model was already summed over other sites",
     "refused": "the request could have exposed a site's vector",
 }
 

@@ -1,0 +1,140 @@
+"""What privacy costs and what it leaves: masking time, the audit, and accuracy under each setting.
+
+    python benchmarks/privacy.py --out runs/privacy
+
+Each result is kept in OUT as soon as it is measured, so an interrupted benchmark goes on.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+import numpy as np
+import yaml
+
+from tada.files import write_whole
+from tada.protocol.masking import Masker, is_signed, unmask
+from tada.trust import Authority, Roster
+from tada_sim.audit.run import GROUPS, audit
+from tada_sim.run import simulate
+from tada_sim.scenario import load_scenario
+
+SCENARIOS = Path(__file__).resolve().parents[2] / "shared" / "scenarios"
+VALUES = 50_000
+"""About the length of a vector at the default depth."""
+
+UNPROTECTED = [
+    "privacy={masking: false, min_patients: 1, max_norm: 1000000}",
+    "package={min_patients: 1, patients_per_rank: 1, max_rank: 1000}",
+]
+SETTINGS: dict[str, list[str]] = {
+    "defaults": [],
+    "unprotected": UNPROTECTED,
+    **{
+        f"{key} epsilon {epsilon}": [
+            f"{section}={{epsilon: {epsilon}, one_image_per_patient: true}}"
+        ]
+        for key, section in (("sites", "privacy"), ("package", "package"))
+        for epsilon in (8, 4, 1)
+    },
+}
+
+
+def masking_seconds(sites: int, dropouts: int) -> float:
+    """The processor time of one masked sum, of all sites and the coordinator together."""
+    authority = Authority.generate()
+    identities = [authority.new_site(f"site-{n}") for n in range(sites)]
+    roster, vector = Roster(i.member for i in identities), np.ones(VALUES, np.uint64)
+    start = time.process_time()
+    maskers = {i.name: Masker(i, roster, b"", min_sites=3, scored=False) for i in identities}
+    adverts = {name: masker.advert for name, masker in maskers.items()}
+    assert all(is_signed(advert, roster[name], b"") for name, advert in adverts.items())
+    boxes = {name: masker.share(adverts) for name, masker in maskers.items()}
+    left = dict(list(maskers.items())[dropouts:])
+    vectors = {
+        name: masker.mask({k: sent[name] for k, sent in boxes.items() if k != name}, vector)
+        for name, masker in left.items()
+    }
+    signatures = {name: masker.confirm(left) for name, masker in left.items()}
+    total = unmask(vectors, adverts, {name: m.reveal(signatures) for name, m in left.items()})
+    seconds = time.process_time() - start
+    assert (total == len(left)).all()
+    return seconds
+
+
+def make(name: str, seed: int, out: Path) -> Path:
+    """The scenario, with each site's labelled classes declared, as differential privacy needs."""
+    folder = out / f"{name}-{seed}"
+    if not (path := folder / "declared.yaml").exists():
+        command = [sys.executable, SCENARIOS / "make.py", name, f"--seed={seed}", f"--out={folder}"]
+        subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
+        scenario = yaml.safe_load((folder / "scenario.yaml").read_text())
+        for site in scenario["sites"]:
+            rows = (line.split(",") for line in (folder / site["data"]).read_text().splitlines())
+            site["classes"] = sorted({row[-3] for row in rows if row[-3] and row[-1] == "train"})
+        write_whole(path, yaml.safe_dump(scenario))
+    return path
+
+
+def macro_f1(scenario: Path, seed: int, overrides: list[str]) -> float:
+    run = scenario.parent / "run"
+    simulate(scenario, run, seed=seed, overrides=overrides)
+    command = [sys.executable, str(SCENARIOS / "score.py"), str(scenario.parent), str(run)]
+    return json.loads(subprocess.check_output(command))["macro_f1"]
+
+
+def audited(scenario: Path, seed: int, overrides: list[str]) -> dict[str, Any]:
+    settings = load_scenario(scenario, seed=seed, overrides=overrides)
+    return audit(settings, scenario.parent / "audit", splits=2)
+
+
+def kept(path: Path, measure: Callable[[], Any]) -> Any:
+    if not path.exists():
+        write_whole(path, json.dumps(measure()))
+    return json.loads(path.read_text())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--cache", type=Path, help="the feature cache; by default OUT/cache")
+    parser.add_argument("--sites", nargs="*", type=int, default=[3, 10, 100])
+    parser.add_argument("--audit", nargs="*", default=["colon", "lung"])
+    parser.add_argument(
+        "--scenarios", nargs="*", default=["skin", "colon", "lung", "slides", "stain"]
+    )
+    parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=[*SETTINGS])
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
+    options = parser.parse_args()
+    out = options.out.absolute()
+    cache = [f"cache={(options.cache or out / 'cache').absolute()}"]
+
+    for sites in options.sites:
+        for dropouts in sorted({0, sites // 4}):
+            path = out / f"masking {sites} {dropouts}.json"
+            seconds = kept(path, partial(masking_seconds, sites, dropouts))
+            print(f"masking, {sites} sites, {dropouts} dropouts: {seconds:.2f} s", flush=True)
+    for name in options.audit:
+        scenario = make(name, seed := options.seeds[0], out)
+        found = kept(scenario.parent / "audit.json", partial(audited, scenario, seed, cache))
+        for group in GROUPS:
+            print(f"audit, {name}, {group}: {json.dumps(found[group])}", flush=True)
+    for setting in options.settings:
+        for name in options.scenarios:
+            scores = []
+            for seed in options.seeds:
+                scenario = make(name, seed, out)
+                measure = partial(macro_f1, scenario, seed, cache + SETTINGS[setting])
+                scores.append(kept(scenario.parent / f"{setting}.json", measure))
+            print(f"macro-F1, {name}, {setting}: {mean(scores):.1f} of {scores}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
