@@ -2,7 +2,7 @@
 # The 5-shot columns: --set deal.shots=5
 name: tada-table2-kather
 method: tada
-model: {backbone: resnet101.tv_in1k, size: 150, mpp: 0.5, views: 1}
+model: {backbone: resnet101.tv_in1k, size: 150, mpp: 0.5}
 training:
   depth: all
   epochs: 1  # a round; the paper gives no length

@@ -2,7 +2,7 @@
 # The paper names neither the new classes nor the backbone. Ours are the last ten by the alphabet.
 name: tada-table6-officehome
 method: tada
-model: {backbone: resnet101.tv_in1k, size: 224, views: 1}
+model: {backbone: resnet101.tv_in1k, size: 224}
 training:
   depth: all
   epochs: 1  # a round; the paper gives no length

@@ -4,7 +4,7 @@
 # So copies of one original fall on both sides of the split, which flatters every score.
 name: ucda-table1-lc25000
 method: ucda
-model: {backbone: resnet50.tv_in1k, size: 512, mpp: 0.5, views: 1}
+model: {backbone: resnet50.tv_in1k, size: 512, mpp: 0.5}
 rounds: 10
 training:
   depth: all

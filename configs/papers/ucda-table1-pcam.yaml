@@ -2,7 +2,7 @@
 # The other rows: --set deal.share=0.1 and --set deal.share=0.5
 name: ucda-table1-pcam
 method: ucda
-model: {backbone: resnet50.tv_in1k, size: 512, mpp: 0.5, views: 1}
+model: {backbone: resnet50.tv_in1k, size: 512, mpp: 0.5}
 rounds: 10
 training:
   depth: all

@@ -12,7 +12,7 @@ from tada.preprocessing import Preprocessing
 from tada.recipe import Recipe
 from tada.settings import Settings, validate
 from tada.taxonomy import Taxonomy
-from tada.updates import Arrays, State
+from tada.updates import NOISY_SUMS, Arrays, State
 
 FORMAT = Format("package", 1)
 
@@ -32,7 +32,6 @@ class PackageInfo(Settings):
     Attributes:
         backbone: A timm architecture.
         taps: The blocks whose outputs are the features; none for the model's own last layer.
-        views: How many turned copies of an image the features are averaged over.
         blocks: The names of the backbone's parameters, block by block from the input.
         temperature: What the source head's logits are divided by, to be calibrated.
         unfamiliar_above: The mean squared standardised feature above which an image is unfamiliar.
@@ -41,7 +40,6 @@ class PackageInfo(Settings):
 
     backbone: str
     taps: tuple[int, ...]
-    views: int
     blocks: tuple[tuple[str, ...], ...]
     preprocessing: Preprocessing
     taxonomy: Taxonomy
@@ -101,8 +99,9 @@ class Package:
     def initial_state(self, classes: Sequence[str], recipe: Recipe) -> State:
         """The source model over ``classes``, as the state that the first round starts from.
 
-        A part starts as its parent, and a new class from zero. ``class/labelled`` becomes 1 once
-        some site has labels for a class. ``anchors`` gathers the evidence on whether the sites
+        The parts of a class share its row of the head, and a new class starts from zero. The
+        cautious head is the head as it stands before self-training. ``class/labelled`` becomes 1
+        once some site has labels for a class. ``anchors`` gathers the evidence on whether the sites
         have any of the source's classes that nobody labelled.
         """
         head = self.part("head")
@@ -111,12 +110,17 @@ class Package:
         for row, name in enumerate(classes):
             if (parent := self.taxonomy.parent(name)) is not None:
                 inherits[row, parent] = 1
+        inherits /= inherits.sum(0).clip(min=1)
+        weight, bias = inherits @ head["weight"], inherits @ head["bias"]
         down = np.random.default_rng(recipe.seed).normal(size=(rank, width)) / np.sqrt(width)
         arrays = {
-            "class/weight": inherits @ head["weight"],
-            "class/bias": inherits @ head["bias"],
+            "class/weight": weight,
+            "class/bias": bias,
+            "class/cautious_weight": weight,
+            "class/cautious_bias": bias,
             "class/labelled": np.zeros(len(classes)),
             "anchors": np.zeros(2),
+            NOISY_SUMS: np.zeros((len(classes), width + 1)),
             "adapter/shift": np.zeros(width),
             "adapter/down": down,
             "adapter/up": np.zeros((width, rank)),

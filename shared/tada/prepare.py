@@ -17,7 +17,7 @@ from tada.errors import TadaError, did_you_mean
 from tada.method.familiarity import spread, strangeness_limit
 from tada.model.backbone import Backbone
 from tada.model.device import pick_device
-from tada.model.embedding import AUGMENTED, embed, list_unreadable, patient_numbers
+from tada.model.embedding import embed, list_unreadable, patient_numbers
 from tada.model.network import Weights
 from tada.package import Package, PackageInfo
 from tada.recipe import PackageSettings, Recipe
@@ -65,7 +65,10 @@ def prepare(
     labelled = [s for s in samples or () if s.label and s.split == "train"]
     names = list(recipe.model.classes) or sorted({str(s.label) for s in labelled})
     _taxonomy(names, recipe, names)
-    size = None if recipe.package.epsilon else _usual_size(labelled)
+    if any(sample.slide for sample in labelled):
+        size: int | None = recipe.model.scale.side
+    else:
+        size = None if recipe.package.epsilon else _usual_size(labelled)
     backbone, head = source_model(recipe.model, size, recipe.seed)
     if head and samples is None:
         contents = _from_checkpoint(names, head)
@@ -75,7 +78,6 @@ def prepare(
     info = PackageInfo(
         backbone=recipe.model.backbone,
         taps=tuple(backbone.taps),
-        views=backbone.views,
         blocks=backbone.blocks(),
         preprocessing=backbone.preprocessing,
         taxonomy=_taxonomy(contents.classes, recipe, names),
@@ -104,14 +106,13 @@ def _from_images(
     if settings.epsilon and not settings.one_image_per_patient:
         _require_patients(samples)
     copies = 0 if head or settings.epsilon else AUGMENTED_COPIES
-    views = [*range(backbone.views), *range(AUGMENTED, AUGMENTED + copies)]
     labels = _label_indices(samples, names)
-    embedding = embed(backbone, samples, views, cache)
+    embedding = embed(backbone, samples, cache, copies=copies)
     list_unreadable(samples, embedding.unreadable)
     rows = [row for row in range(len(samples)) if row not in embedding.unreadable]
     features, labels = embedding.features[:, rows], labels[rows]
     patients = patient_numbers([samples[row] for row in rows])
-    plain, augmented = features[: backbone.views].mean(0), features[backbone.views :]
+    plain, augmented = features[0], features[1:]
     if settings.epsilon:
         return _private(backbone, plain, labels, patients, names, settings)
 

@@ -11,6 +11,7 @@ from pydantic import (
     model_validator,
 )
 
+from tada.data.sample import Scale
 from tada.settings import ConfigPath, Settings
 
 Method = Literal["auto", "ucda", "tada", "source-only", "probe", "shot"]
@@ -25,7 +26,6 @@ class ModelSettings(Settings):
     checkpoint: ConfigPath | None = None
     classes: tuple[str, ...] = ()
     size: Annotated[int, Field(ge=16, le=1024)] | None = None
-    views: Literal[1, 2] | None = None
     taps: tuple[NonNegativeInt, ...] | None = None
     mean: tuple[float, float, float] | None = None
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
@@ -38,6 +38,11 @@ class ModelSettings(Settings):
         if self.checkpoint and self.taps:
             raise ValueError("a checkpoint's head reads its last layer, so leave out `taps`")
         return self
+
+    @property
+    def scale(self) -> Scale:
+        """What source slides are tiled at."""
+        return Scale(self.size, self.mpp)
 
 
 class PackageSettings(Settings):

@@ -78,8 +78,10 @@ class SiteModel:
         classes = package.taxonomy.leaves
         weights = network.tensors(package.initial_state(classes, Recipe()).arrays)
         parents = [package.taxonomy.parent(name) for name in classes]
-        siblings = torch.tensor([parents.count(parent) for parent in parents])
-        weights["class/bias"] -= package.info.temperature * siblings.log().to(network.device)
+        siblings = torch.tensor([parents.count(p) for p in parents], device=network.device)
+        weights["class/weight"] *= siblings[:, None]
+        weights["class/bias"] *= siblings
+        weights["class/bias"] -= package.info.temperature * siblings.log()
         weights["familiar/mean"] = torch.zeros_like(weights["adapter/shift"])
         weights["familiar/scale"] = torch.ones_like(weights["adapter/shift"])
         calibration = Calibration(
@@ -127,14 +129,13 @@ class SiteModel:
         pixels, backbone = map(self.preprocessing.pixels, images), self._module.backbone
         parts = [self.judge(self.weights["adapter/shift"].new_empty(0, self._width))]
         while batch := list(islice(pixels, IMAGES_AT_ONCE)):
-            views = [features_of(backbone, np.stack(batch), v) for v in range(backbone.views)]
-            features = self.network.standardise(torch.from_numpy(np.stack(views))).mean(0)
-            parts.append(self.judge(features))
+            features = torch.from_numpy(features_of(backbone, np.stack(batch)))
+            parts.append(self.judge(self.network.standardise(features)))
         return Predictions.joined(parts)
 
     def examine(self, samples: Sequence[Sample], cache: Path) -> tuple[np.ndarray, Predictions]:
         """The features that the head reads, and the predictions. Unreadable images have NaN."""
-        features = self.network.embed(self.weights, samples, cache).features.mean(0)
+        features = self.network.embed(self.weights, samples, cache).features
         return adapt(self.weights, features).cpu().numpy(), self.judge(features)
 
     def module(self) -> nn.Module:

@@ -13,6 +13,9 @@ Arrays = dict[str, np.ndarray]
 CLASS_ROWS = "class/"
 """An array whose name starts so has one row for each class of the federation."""
 
+NOISY_SUMS = "class/noisy_sums"
+"""All that sites send under differential privacy: each class's summed features, and a count."""
+
 WEIGHT = "weight"
 EVIDENCE = "evidence"
 
@@ -60,8 +63,11 @@ def aggregate(state: State, total: Mapping[str, np.ndarray]) -> State:
     """The next state, from the sum of the sites' summands.
 
     A class's row is averaged over the sites that have evidence for it. Rows with less than one
-    image's evidence, which noise can even make negative, stay as they are.
+    image's evidence stay as they are. Noisy sums are not averaged but added up over the rounds.
     """
+    if total[NOISY_SUMS].any():
+        sums = (state.arrays[NOISY_SUMS] + total[NOISY_SUMS]).astype(np.float32)
+        return State(state.classes, state.arrays | {NOISY_SUMS: sums})
     arrays = {}
     for name, array in state.arrays.items():
         weight = _weight_of(name, array, total)

@@ -3,7 +3,7 @@
 from tada.adaptation.roles import EXCLUDED
 from tada.adaptation.trainer import SEED_ROUND, Trainer
 from tada.method.familiarity import strangeness_limit
-from tada.method.ridge import LOGIT_GAP, class_balance, ridge
+from tada.method.ridge import LOGIT_GAP, Ridge, class_balance
 from tada.model.network import Weights, classify
 from tada.site_model import Calibration, Decision, SiteModel
 
@@ -24,7 +24,7 @@ def plain_model(trainer: Trainer, classes: tuple[str, ...], weights: Weights) ->
 
 
 def choose(
-    trainer: Trainer, classes: tuple[str, ...], initial: Weights, shared: Weights | None
+    trainer: Trainer, classes: tuple[str, ...], initial: Weights, weights: Weights, done: int
 ) -> SiteModel:
     recipe, pool = trainer.recipe, trainer.pool
     if recipe.method == "source-only" or (recipe.method == "probe" and not pool.labelled.any()):
@@ -32,15 +32,16 @@ def choose(
     if recipe.method == "probe":
         rows, features = pool.labelled, pool.geometry.features
         errors = LOGIT_GAP * pool.labels[rows] - classify(initial, features[rows])
-        penalty = 0.3 * features.shape[1] * pool.geometry.spread.square().diag()
-        weight, bias = ridge(features[rows], errors, class_balance(pool.labels[rows]), penalty)
+        root = features.shape[1] ** 0.5 * pool.geometry.spread.diag()
+        weight, bias = Ridge(features[rows], root).fit(
+            errors, class_balance(pool.labels[rows]), 0.3
+        )
         weights = initial | {
             "class/weight": initial["class/weight"] + weight,
             "class/bias": initial["class/bias"] + bias,
             "class/labelled": (pool.labels.sum(0) > 0).float(),
         }
         return plain_model(trainer, classes, weights)
-    weights, done = (initial, 0) if shared is None else (shared, recipe.rounds)
     for round in range(done + 1, max(recipe.rounds, SEED_ROUND + 1) + 1):
         weights = trainer.step(weights, round).weights
     if ((pool.labels.sum(0) > 0) & ~trainer.roles.labelled(weights)).any():

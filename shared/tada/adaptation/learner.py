@@ -11,7 +11,7 @@ from torch import Tensor
 from tada.adaptation import guard
 from tada.adaptation.analysis import analyse
 from tada.adaptation.pool import Geometry, Pool, hard
-from tada.adaptation.private import patient_summands
+from tada.adaptation.private import patient_summands, with_noisy_means
 from tada.adaptation.roles import Roles
 from tada.adaptation.trainer import Trainer
 from tada.data.sample import Sample
@@ -24,10 +24,7 @@ from tada.predictions import Predictions
 from tada.recipe import Recipe
 from tada.site_model import Decision, SiteModel
 from tada.taxonomy import class_key
-from tada.updates import CLASS_ROWS, Arrays, State, Update
-
-PATIENT_SCALE = 1.0
-"""What a site multiplies its noisy sum of :meth:`Learner.patient_summands` by."""
+from tada.updates import CLASS_ROWS, NOISY_SUMS, Arrays, State, Update
 
 
 @dataclass(frozen=True)
@@ -69,12 +66,13 @@ class Learner:
         device: str = "auto",
         withheld: Collection[str] = (),
         absent: Collection[str] = (),
+        noisy: bool = False,
     ) -> None:
         self._package, self._samples, self._recipe, self._cache = package, samples, recipe, cache
         self._classes, self._absent = tuple(classes), absent
         self._network = Network(package, pick_device(device))
         embedding = self._network.embed({}, samples, cache)
-        self._views, self.unreadable = embedding.features, embedding.unreadable
+        self._frozen, self.unreadable = embedding.features, embedding.unreadable
         list_unreadable(samples, self.unreadable)
         rows = [i for i, s in enumerate(samples) if s.split == "train" and i not in self.unreadable]
         if not rows:
@@ -126,8 +124,8 @@ class Learner:
     def finish(self, state: State | None) -> Outcome:
         """The site's own model, from the final shared ``state``; with None, from its data alone."""
         initial = self._own_weights(None)
-        shared = None if state is None else self._own_weights(state)
-        model = guard.choose(self._own, self._own_classes, initial, shared)
+        done = 0 if state is None or state.arrays[NOISY_SUMS].any() else self._recipe.rounds
+        model = guard.choose(self._own, self._own_classes, initial, self._own_weights(state), done)
         frozen, features = self._features({}), self._features(model.weights)
         return Outcome(
             model,
@@ -140,8 +138,8 @@ class Learner:
 
     def _features(self, weights: Weights) -> Tensor:
         if backbone_part(weights):
-            return self._network.embed(weights, self._samples, self._cache).features.mean(0)
-        return self._views.mean(0)
+            return self._network.embed(weights, self._samples, self._cache).features
+        return self._frozen
 
     def _own_weights(self, state: State | None) -> Weights:
         """The shared state, with fresh rows for the classes that only this site has."""
@@ -150,7 +148,7 @@ class Learner:
             if name.startswith(CLASS_ROWS):
                 shared = np.concatenate([shared, arrays[name][len(shared) :]])
             arrays[name] = shared
-        return self._network.tensors(arrays)
+        return with_noisy_means(self._own, self._network.tensors(arrays))
 
     def _trainer(self, rows: list[int], classes: Sequence[str]) -> Trainer:
         samples, device = [self._samples[row] for row in rows], self._network.device
@@ -161,7 +159,7 @@ class Learner:
         allows = {label: taxonomy.meanings(label, classes) if label else seen for label in labels}
         pool = Pool(
             samples,
-            Geometry(self._views[:, rows], learn_metric=self._recipe.pseudo_labels.metric),
+            Geometry(self._frozen[rows], learn_metric=self._recipe.pseudo_labels.metric),
             patient_numbers(samples).to(device),
             torch.tensor([allows[sample.label] for sample in samples], device=device),
             torch.tensor([bool(sample.label) for sample in samples], device=device),

@@ -10,52 +10,53 @@ from torch import Tensor
 
 from tada.data.sample import Sample
 from tada.method import laplace
+from tada.method.calibration import patient_folds
 from tada.method.familiarity import spread
-from tada.method.neighbours import Graph, nearest, neighbour_scatter, whiten
+from tada.method.neighbours import Graph, nearest, neighbour_scatter
+from tada.method.ridge import Ridge, whiten
 
 METRIC_NEIGHBOURS = 3
 GRAPH_NEIGHBOURS = 10
-SHRINKAGE = 1.5
+SHRINKAGE = 2.0
 POSTERIOR_RANK = 32
+FOLDS = 5
 
 
 class Geometry:
     """What the images say without their labels. It never leaves the site.
 
     Args:
-        views: ``(views, samples, width)``, the frozen backbone's standardised features.
+        features: The frozen backbone's, standardised.
         learn_metric: If False, the metric only evens out the features' spread.
     """
 
-    def __init__(self, views: Tensor, *, learn_metric: bool) -> None:
-        self._views, self._learn_metric = views, learn_metric
-        self.features = views.mean(0)
-        self.mean, self.spread = self.features.mean(0), spread(self.features)
+    def __init__(self, features: Tensor, *, learn_metric: bool) -> None:
+        self.features, self._learn_metric = features, learn_metric
+        self.mean, self.spread = features.mean(0), spread(features)
 
     @cached_property
-    def metric(self) -> Tensor:
-        """The covariance of what does not matter, with the features' variance on its diagonal.
+    def root(self) -> Tensor:
+        """The Cholesky factor of the metric: the covariance of what does not matter.
 
-        It is that of the differences between nearest neighbours and between an image's views,
-        shrunk towards its diagonal. The site's images have a mean squared length of 1 under it.
+        That is the covariance of the differences between nearest neighbours, shrunk towards the
+        features' own variances. The site's images have a mean squared length of 1 under it.
         """
         unit = (self.features - self.mean) / self.spread
         metric = torch.eye(unit.shape[1], device=unit.device)
         if self._learn_metric:
-            scatters = [neighbour_scatter(unit, nearest(unit, METRIC_NEIGHBOURS))]
-            if len(self._views) > 1:
-                turned = (self._views[0] - self._views[1]) / self.spread
-                scatters.append((turned - turned.mean(0)).T @ (turned - turned.mean(0)))
-            for scatter in scatters:
-                metric += (
-                    scatter / scatter.diag().mean().clamp(min=1e-12) / len(scatters) / SHRINKAGE
-                )
-        length = whiten(unit, metric).square().sum(1).mean().clamp(min=1)
-        return length * metric * self.spread.outer(self.spread)
+            scatter = neighbour_scatter(unit, nearest(unit, METRIC_NEIGHBOURS))
+            metric += scatter / (SHRINKAGE * scatter.diag().mean()).clamp(min=1e-12)
+        root = torch.linalg.cholesky(metric, upper=True)
+        length = whiten(unit[:: len(unit) // 256 + 1], root).square().sum(1).mean().clamp(min=1)
+        return length.sqrt() * root * self.spread
+
+    @cached_property
+    def ridge(self) -> Ridge:
+        return Ridge(self.features, self.root)
 
     @cached_property
     def graph(self) -> Graph:
-        return nearest(whiten(self.features - self.mean, self.metric), GRAPH_NEIGHBOURS)
+        return nearest(self.ridge.whitened, GRAPH_NEIGHBOURS)
 
     def posterior(self, logits: Tensor, head: Tensor) -> laplace.KroneckerPosterior:
         """The Laplace posterior of a head on these images, under a prior as wide as the head."""
@@ -64,8 +65,7 @@ class Geometry:
 
     @cached_property
     def _feature_factor(self) -> tuple[Tensor, Tensor, Tensor]:
-        second_moment = self.features.T @ self.features / len(self.features)
-        return laplace.low_rank(second_moment, POSTERIOR_RANK)
+        return laplace.feature_factor(self.features, POSTERIOR_RANK)
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,14 @@ class Pool:
     def labels(self) -> Tensor:
         """``(samples, classes)``: one-hot, and zero for an image whose class is not known."""
         return (self.allowed & self.labelled[:, None]).float()
+
+    def folds(self) -> list[Tensor]:
+        """Masks that deal the labelled images out by patient."""
+        labelled = self.labelled
+        fold = torch.full_like(self.patients, -1)
+        labels = self.labels[labelled].argmax(1)
+        fold[labelled] = patient_folds(self.patients[labelled], labels, FOLDS)
+        return [fold == index for index in range(int(fold.max()) + 1)]
 
     def hiding(self, rows: Tensor) -> "Pool":
         """The same images, with the labels of ``rows`` taken away."""

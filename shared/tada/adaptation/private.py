@@ -5,9 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from tada.adaptation.trainer import Trainer
-from tada.source.private import patient_sums
-from tada.updates import EVIDENCE, Arrays, State, layout
+from tada.adaptation.trainer import Trainer, with_head
+from tada.method.ridge import LOGIT_GAP
+from tada.model.network import Weights
+from tada.source.private import means_and_counts, patient_sums
+from tada.updates import NOISY_SUMS, Arrays, State, layout
+
+LEAST_PATIENTS = 5
 
 
 def patient_summands(trainer: Trainer, state: State) -> Iterator[Arrays]:
@@ -20,4 +24,26 @@ def patient_summands(trainer: Trainer, state: State) -> Iterator[Arrays]:
         alone = torch.zeros_like(pool.patients[rows])
         sums = patient_sums(features[rows], pool.labels[rows], alone, features.shape[1] ** 0.5)
         sums = sums.double().cpu().numpy() * (1 - 1e-6)
-        yield zeros | {"class/weight": sums[:, :-1], EVIDENCE: sums[:, -1]}
+        yield zeros | {NOISY_SUMS: sums}
+
+
+def with_noisy_means(trainer: Trainer, weights: Weights) -> Weights:
+    """``weights`` with a first row for each new class that only other sites have labels for.
+
+    The row points from the site's mean image to the class's noisy mean.
+    """
+    if not weights[NOISY_SUMS].any():
+        return weights
+    pool, features = trainer.pool, trainer.pool.geometry.features
+    radius = features.shape[1] ** 0.5
+    means, counts = means_and_counts(weights[NOISY_SUMS] / trainer.recipe.rounds, radius)
+    clipped = radius * features / features.norm(dim=1, keepdim=True).clamp(min=radius)
+    rows = torch.cholesky_solve((means - clipped.mean(0)).T, pool.geometry.root, upper=True).T
+    rows = rows * LOGIT_GAP / 4 / (features @ rows.T).std(0, correction=0).clamp(min=1e-9)[:, None]
+    learnt = trainer.roles.new & (counts >= LEAST_PATIENTS) & (pool.labels.sum(0) == 0)
+    return with_head(
+        weights | {"class/labelled": learnt.float()},
+        torch.where(learnt[:, None], rows, weights["class/weight"]),
+        torch.where(learnt, -rows @ pool.geometry.mean, weights["class/bias"]),
+        cautious=True,
+    )

@@ -11,7 +11,7 @@ from tada.adaptation.descent import Descent
 from tada.adaptation.pool import Pool
 from tada.adaptation.roles import Roles
 from tada.adaptation.teachers import Targets, Teacher
-from tada.method.ridge import LOGIT_GAP, class_balance, ridge
+from tada.method.ridge import LOGIT_GAP, Ridge, class_balance
 from tada.model.network import Network, Weights, adapt, backbone_part, classify
 from tada.recipe import Recipe
 
@@ -68,18 +68,23 @@ class Trainer:
             return self._test_anchors(weights, adapted)
         possible = roles.possible(weights) if self._closed_form else roles.inherited | labelled
         targets = self._teacher.teach(weights, adapted, possible, round)
+        everyone = torch.ones_like(pool.named)
         if searching and round == SEED_ROUND:
+            if not pool.labelled.any():
+                return Step(weights, 0 * pool.labels, ~everyone)
             targets = self._seeded(weights, adapted, targets)
+            weights = self._refit(weights, adapted, targets, cautious=True)
+            return Step(weights, targets.probabilities, everyone)
         if self._closed_form:
-            weights = self._refit(weights, adapted, targets)
+            weights = self._refit(weights, adapted, targets, cautious=False)
         weights = self._descent.descend(weights, targets, round, labels_only=False)
-        return Step(weights, targets.probabilities, torch.ones_like(pool.named))
+        return Step(weights, targets.probabilities, everyone)
 
     def features(self, weights: Weights) -> Tensor:
         """The pool's standardised features under ``weights``' backbone."""
         if not backbone_part(weights):
             return self.pool.geometry.features
-        return self.network.embed(weights, self.pool.samples, self._cache).features.mean(0)
+        return self.network.embed(weights, self.pool.samples, self._cache).features
 
     def _introduce(self, weights: Weights, fresh: Tensor, round: int) -> Step:
         """Fit the rows of classes that the shared model has no labels for yet."""
@@ -93,7 +98,8 @@ class Trainer:
             lacking = (self.roles.unlabelled_anchors(weights) & ~fresh).any()
             background = lacking * BACKGROUND * pool.labelled.float().mean()
             say = torch.where(pool.labelled, 1, background)
-            changed = self._corrected(weights, adapted, errors * fresh, say, INTRODUCTION_PENALTY)
+            head = self._corrected(weights, adapted, errors * fresh, say, INTRODUCTION_PENALTY)
+            changed = with_head(weights, *head, cautious=True)
         else:
             possible = self.roles.inherited | self.roles.labelled(weights) | fresh
             ones = torch.ones_like(labels[:, 0])
@@ -124,21 +130,44 @@ class Trainer:
         probabilities = torch.where(pool.labelled[:, None], pool.labels, spread)
         return replace(targets, probabilities=probabilities, trust=probabilities.amax(1).square())
 
-    def _refit(self, weights: Weights, adapted: Tensor, targets: Targets) -> Weights:
+    def _refit(
+        self, weights: Weights, adapted: Tensor, targets: Targets, *, cautious: bool
+    ) -> Weights:
         """Move the head as little as the site's metric allows to fit the targets."""
         losses = self.recipe.losses
         pseudo = losses.pseudo_label * class_balance(targets.probabilities, BALANCE) * targets.trust
         say = torch.where(self.pool.labelled, losses.supervised * LABEL_WEIGHT, pseudo)
         errors = LOGIT_GAP * targets.probabilities - classify(weights, adapted)
-        return self._corrected(weights, adapted, errors * targets.possible, say, PENALTY)
+        head = self._corrected(weights, adapted, errors * targets.possible, say, PENALTY)
+        return with_head(weights, *head, cautious=cautious)
 
     def _corrected(
         self, weights: Weights, adapted: Tensor, errors: Tensor, say: Tensor, penalty: float
-    ) -> Weights:
-        rows = say > 0
-        metric = penalty * self.pool.geometry.metric
-        weight, bias = ridge(adapted[rows], errors[rows], say[rows], metric)
-        return weights | {
-            "class/weight": weights["class/weight"] + weight,
-            "class/bias": weights["class/bias"] + bias,
+    ) -> tuple[Tensor, Tensor]:
+        """The head plus a ridge fit of its errors.
+
+        The adapter stays near the identity, so the frozen features' solver serves while the
+        backbone is frozen. What that leaves over is among the next round's errors.
+        """
+        geometry = self.pool.geometry
+        ridge = Ridge(adapted, geometry.root) if backbone_part(weights) else geometry.ridge
+        weight, bias = ridge.fit(errors, say, penalty)
+        return weights["class/weight"] + weight, weights["class/bias"] + bias
+
+
+def with_head(weights: Weights, weight: Tensor, bias: Tensor, *, cautious: bool) -> Weights:
+    """``weights`` with this head. If no self-training made it, it is the cautious head too."""
+    head = {"class/weight": weight, "class/bias": bias}
+    if not cautious:
+        return weights | head
+    changed = (weight != weights["class/weight"]).any(1)
+    return (
+        weights
+        | head
+        | {
+            "class/cautious_weight": torch.where(
+                changed[:, None], weight, weights["class/cautious_weight"]
+            ),
+            "class/cautious_bias": torch.where(changed, bias, weights["class/cautious_bias"]),
         }
+    )

@@ -37,10 +37,23 @@ class KroneckerPosterior:
 
 
 def low_rank(factor: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:
-    """A feature factor's leading eigenvectors and eigenvalues, and the mean of the other values."""
+    """A factor's leading eigenvectors and eigenvalues, and the mean of its other eigenvalues."""
     values, basis = torch.linalg.eigh(factor.cpu())
     values, basis = values.flip(0).clamp(min=0).to(factor), basis.flip(1).to(factor)
     return basis[:, :rank], values[:rank], values[rank:].sum() / max(len(values) - rank, 1)
+
+
+def feature_factor(features: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:
+    """:func:`low_rank` of the features' second moment, by subspace iteration and without forming it."""
+    count, width = features.shape
+    start = torch.randn(width, min(2 * rank, width), generator=torch.Generator().manual_seed(0))
+    span = start.to(features)
+    for _ in range(4):
+        span = torch.linalg.qr((features.T @ (features @ span)).cpu()).Q.to(features)
+    projected = features @ span
+    basis, values, _ = low_rank(projected.T @ projected / count, rank)
+    rest = (features.square().sum() / count - values.sum()).clamp(min=0)
+    return span @ basis, values, rest / max(width - len(values), 1)
 
 
 def from_factors(

@@ -1,5 +1,6 @@
 """What unlabelled images say by their nearest neighbours: a metric, and smoother targets."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -34,13 +35,7 @@ def nearest(features: Tensor, k: int) -> Graph:
 def neighbour_scatter(features: Tensor, graph: Graph) -> Tensor:
     """The sum of ``d d'`` over the differences ``d`` between each sample and its neighbours."""
     differences = (features - features[column] for column in graph.neighbours.T)
-    return torch.stack([difference.T @ difference for difference in differences]).sum(0)
-
-
-def whiten(features: Tensor, metric: Tensor) -> Tensor:
-    """Coordinates in which the Mahalanobis distance under ``metric`` is the Euclidean one."""
-    root = torch.linalg.cholesky(metric, upper=True)
-    return torch.linalg.solve_triangular(root, features, upper=True, left=False)
+    return reduce(torch.add, (difference.T @ difference for difference in differences))
 
 
 def smooth(values: Tensor, graph: Graph, reach: float, steps: int = 20) -> Tensor:

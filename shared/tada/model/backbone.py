@@ -26,14 +26,12 @@ class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(
-        self, model: Any, taps: Sequence[int], views: int, preprocessing: Preprocessing
-    ) -> None:
+    def __init__(self, model: Any, taps: Sequence[int], preprocessing: Preprocessing) -> None:
         super().__init__()
         if taps:
             model.prune_intermediate_layers(list(taps), prune_norm=False, prune_head=True)
         self.model: Any = model.eval().requires_grad_(False)
-        self.taps, self.views, self.preprocessing = list(taps), views, preprocessing
+        self.taps, self.preprocessing = list(taps), preprocessing
         for name in ("mean", "std"):
             values = torch.tensor(getattr(preprocessing, name))
             self.register_buffer(name, values.view(3, 1, 1), persistent=False)
@@ -43,7 +41,7 @@ class Backbone(nn.Module):
         """The backbone in a package. Nothing is downloaded."""
         info = package.info
         model = create_model(info.backbone, info.preprocessing.size, pretrained=False, classes=0)
-        backbone = cls(model, info.taps, info.views, info.preprocessing)
+        backbone = cls(model, info.taps, info.preprocessing)
         weights = {name: torch.from_numpy(a) for name, a in package.part("backbone").items()}
         backbone.model.load_state_dict(weights, assign=True)
         return backbone.requires_grad_(False).to(device)
@@ -74,13 +72,6 @@ class Backbone(nn.Module):
         return (pixels - self.mean) / self.std
 
     def forward(self, images: Tensor) -> Tensor:
-        """The features, averaged over the views."""
-        return torch.stack([self.view(images, turns) for turns in range(self.views)]).mean(0)
-
-    def view(self, images: Tensor, turns: int) -> Tensor:
-        """The features of the images after ``turns`` quarter turns."""
-        for _ in range(turns):
-            images = images.flip(3).transpose(2, 3)
         with mixed_precision(self.device):
             return torch.cat(self._pooled(images), 1).float()
 

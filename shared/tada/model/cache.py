@@ -2,7 +2,7 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from tada.files import Format
 FORMAT = Format("feature cache", 1)
 
 Entry = tuple[str, int]
-"""An image's content key, and a view of it."""
+"""An image's content key, and a view of it: 0 for the image itself, more for augmented copies."""
 
 
 class FeatureCache:
@@ -32,13 +32,12 @@ class FeatureCache:
         _write(shard, entries, features)
         self._index(shard, entries)
 
-    def read_into(self, out: np.ndarray, entries: Sequence[Entry | None]) -> None:
-        """Fill a row of ``out`` for each entry that is not None, opening each shard once."""
+    def read_into(self, out: np.ndarray, entries: Mapping[int, Entry]) -> None:
+        """Fill the given rows of ``out``, opening each shard once."""
         wanted: dict[Path, list[tuple[int, int]]] = defaultdict(list)
-        for position, entry in enumerate(entries):
-            if entry is not None:
-                shard, row = self._places[entry]
-                wanted[shard].append((position, row))
+        for position, entry in entries.items():
+            shard, row = self._places[entry]
+            wanted[shard].append((position, row))
         for shard, pairs in wanted.items():
             positions, rows = np.array(pairs).T
             out[positions] = FORMAT.read_arrays(shard)[0]["features"][rows]

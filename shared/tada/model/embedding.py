@@ -18,9 +18,6 @@ from tada.model.augment import DRAWS, augment
 from tada.model.backbone import Backbone
 from tada.model.cache import FeatureCache
 
-AUGMENTED = 2
-"""Views 0 and 1 are an image after so many quarter turns. From this one on they are augmented."""
-
 SHARD_IMAGES = 256
 
 T = TypeVar("T")
@@ -28,37 +25,39 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Embedding:
-    """``features`` is ``(views, images, width)``, NaN for the images listed in ``unreadable``."""
+    """Features, with NaN for the images that ``unreadable`` lists with a cause."""
 
     features: Tensor
     unreadable: dict[int, str]
 
 
 def embed(
-    backbone: Backbone, samples: Sequence[Sample], views: Sequence[int], cache: Path | None
+    backbone: Backbone, samples: Sequence[Sample], cache: Path | None, *, copies: int = 0
 ) -> Embedding:
-    """The features of each view of each image. Those that ``cache`` lacks are added to it."""
-    store = FeatureCache(cache, backbone.key) if cache else None
+    """``(1 + copies, images, width)``: the features of each image, and of augmented copies.
+
+    Those that ``cache`` lacks are added to it.
+    """
+    store, views = FeatureCache(cache, backbone.key) if cache else None, range(1 + copies)
     keys = _each(content_key, samples)
     unreadable = {i: key.cause for i, key in enumerate(keys) if isinstance(key, UnreadableImage)}
-    width = features_of(backbone, _blank(backbone), 0, ["0"]).shape[1]
-    features = np.full((len(views), len(samples), width), np.nan, np.float32)
     missing = {i: key for i, key in enumerate(keys) if isinstance(key, str)}
+    width = features_of(backbone, _blank(backbone)).shape[1]
+    features = np.full((len(views), len(samples), width), np.nan, np.float32)
     if store:
         cached = {i: k for i, k in missing.items() if all((k, view) in store for view in views)}
         missing = {i: key for i, key in missing.items() if i not in cached}
-        for out, view in zip(features, views, strict=True):
-            store.read_into(
-                out, [(cached[i], view) if i in cached else None for i in range(len(out))]
-            )
+        for view in views:
+            store.read_into(features[view], {i: (key, view) for i, key in cached.items()})
     with progress("Embedding", len(missing)) as advance:
         for shard in _pixel_shards(backbone, samples, list(missing)):
             unreadable |= {i: p.cause for i, p in shard.items() if isinstance(p, UnreadableImage)}
             if pixels := {i: p for i, p in shard.items() if isinstance(p, np.ndarray)}:
                 rows, batch = list(pixels), np.stack(list(pixels.values()))
                 names = [missing[row] for row in rows]
-                for out, view in zip(features, views, strict=True):
-                    out[rows] = features_of(backbone, batch, view, names)
+                for view in views:
+                    draws = np.stack([_draws(name, view) for name in names]) if view else None
+                    features[view, rows] = features_of(backbone, batch, draws)
                 if store:
                     entries = [(name, view) for view in views for name in names]
                     store.add(entries, features[:, rows].reshape(len(entries), width))
@@ -68,19 +67,17 @@ def embed(
 
 @torch.no_grad()
 def features_of(
-    backbone: Backbone, pixels: np.ndarray, view: int, keys: Sequence[str] = ()
+    backbone: Backbone, pixels: np.ndarray, draws: np.ndarray | None = None
 ) -> np.ndarray:
-    """One view's features of images given as bytes. An augmented view is seeded by ``keys``."""
+    """The features of images given as bytes, augmented first if there are ``draws`` for that."""
     batch_size = 16 if backbone.device.type == "cpu" else 128
     features = []
     for start in range(0, len(pixels), batch_size):
         rows = slice(start, start + batch_size)
         images = torch.from_numpy(pixels[rows]).to(backbone.device) / 255
-        if view >= AUGMENTED:
-            seeded = (np.random.default_rng([int(key, 16), view]) for key in keys[rows])
-            draws = np.stack([rng.uniform(-1, 1, DRAWS) for rng in seeded], dtype=np.float32)
-            images = augment(images, torch.from_numpy(draws).to(backbone.device))
-        features.append(backbone.view(backbone.normalise(images), view % AUGMENTED))
+        if draws is not None:
+            images = augment(images, torch.from_numpy(draws[rows]).to(images))
+        features.append(backbone(backbone.normalise(images)))
     return torch.cat(features).cpu().numpy()
 
 
@@ -89,6 +86,11 @@ def load_pixels(
 ) -> list[np.ndarray | UnreadableImage]:
     """Decode and resize images on several threads."""
     return _each(lambda sample: backbone.preprocessing.pixels(load_image(sample)), samples)
+
+
+def _draws(key: str, view: int) -> np.ndarray:
+    """An augmented copy depends on the image's content alone, so that it can be cached."""
+    return np.random.default_rng([int(key, 16), view]).uniform(-1, 1, DRAWS)
 
 
 def _pixel_shards(

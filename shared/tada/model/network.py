@@ -72,11 +72,11 @@ class Network:
         return backbone
 
     def embed(self, weights: Weights, samples: Sequence[Sample], cache: Path) -> Embedding:
-        """Standardised features of each view. Only those of the frozen backbone are cached."""
+        """Standardised features. Only those of the frozen backbone are cached."""
         backbone = self.tuned(weights)
         frozen = backbone is self.backbone
-        found = embed(backbone, samples, range(backbone.views), cache if frozen else None)
-        return Embedding(self.standardise(found.features), found.unreadable)
+        found = embed(backbone, samples, cache if frozen else None)
+        return Embedding(self.standardise(found.features[0]), found.unreadable)
 
     def trace(self, weights: Weights, pixels: Tensor) -> Tensor:
         """Standardised features of pixels from 0 to 1, differentiable in ``weights``."""

@@ -20,7 +20,7 @@ DEFAULT_SIZE = 160
 def source_model(
     settings: ModelSettings, source_size: int | None, seed: int
 ) -> tuple[Backbone, Weights | None]:
-    """The backbone, and a checkpoint's head. A checkpoint keeps its size and its single view."""
+    """The backbone, and a checkpoint's head. A checkpoint keeps the size that it was made for."""
     defaults, own = default_config(settings.backbone), settings.checkpoint is not None
     size = settings.size or (defaults.input_size[-1] if own else DEFAULT_SIZE)
     preprocessing = Preprocessing(
@@ -30,14 +30,13 @@ def source_model(
         source_size=source_size or size,
         mpp=settings.mpp,
     )
-    views = settings.views or (1 if own else 2)
     if settings.checkpoint:
         model, head = _trained(settings, settings.checkpoint, size)
-        return Backbone(model, (), views, preprocessing), head
+        return Backbone(model, (), preprocessing), head
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         model = _pretrained(settings, size)
-    return Backbone(model, _taps(model, settings), views, preprocessing), None
+    return Backbone(model, _taps(model, settings), preprocessing), None
 
 
 def _pretrained(settings: ModelSettings, size: int) -> Any:

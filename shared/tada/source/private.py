@@ -7,8 +7,9 @@ from torch import Tensor
 
 from tada import synthetic
 from tada.method.ridge import LOGIT_GAP
+from tada.model.augment import DRAWS
 from tada.model.backbone import Backbone
-from tada.model.embedding import AUGMENTED, features_of
+from tada.model.embedding import features_of
 from tada.model.network import Weights
 from tada.privacy.noise import gaussian_noise, noise_multiplier
 
@@ -55,22 +56,26 @@ def patient_sums(features: Tensor, members: Tensor, patients: Tensor, radius: fl
     return (members / patients.bincount()[patients, None]).T @ rows
 
 
+def means_and_counts(sums: Tensor, radius: float) -> tuple[Tensor, Tensor]:
+    """The mean clipped features and the numbers of patients in :func:`patient_sums`."""
+    counts = sums[:, -1] / COUNT_SHARE
+    features = radius * sums[:, :-1] / (1 - COUNT_SHARE**2) ** 0.5
+    return features / counts.clamp(min=1)[:, None], counts
+
+
 def _noisy_means(
     features: Tensor, members: Tensor, patients: Tensor, radius: float, sigma: float
 ) -> tuple[Tensor, Tensor]:
     sums = patient_sums(features, members, patients, radius)
-    sums = sums + torch.from_numpy(gaussian_noise(tuple(sums.shape), sigma)).to(sums)
-    counts = sums[:, -1] / COUNT_SHARE
-    return radius * sums[:, :-1] / (1 - COUNT_SHARE**2) ** 0.5 / counts.clamp(min=1)[
-        :, None
-    ], counts
+    noise = torch.from_numpy(gaussian_noise(tuple(sums.shape), sigma)).to(sums)
+    return means_and_counts(sums + noise, radius)
 
 
 def _public_moments(backbone: Backbone) -> tuple[Tensor, Tensor]:
     rng = np.random.default_rng(0)
     tiles = [synthetic.tile(str(name), rng) for name in rng.choice(synthetic.CLASSES, PUBLIC_TILES)]
     pixels = np.stack([backbone.preprocessing.pixels(tile) for tile in tiles])
-    keys = [f"{index:x}" for index in range(PUBLIC_TILES)]
-    features = torch.from_numpy(features_of(backbone, pixels, AUGMENTED, keys))
+    draws = rng.uniform(-1, 1, (PUBLIC_TILES, DRAWS))
+    features = torch.from_numpy(features_of(backbone, pixels, draws))
     spread = features.std(0)
     return features.mean(0), spread + 0.1 * spread.mean()

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from tada.method import gradients, laplace, trajectory
 from tada.method.calibration import fit_temperature, patient_folds
-from tada.method.ridge import LOGIT_GAP, class_balance, ridge
+from tada.method.ridge import LOGIT_GAP, Ridge, class_balance
 from tada.model.network import Weights
 from tada.recipe import PackageSettings
 
@@ -43,15 +43,12 @@ def fit_head(data: SourceData, strength: float) -> tuple[Weights, float]:
     features = torch.cat([data.plain[None], data.augmented])
     copies, width = len(features), features.shape[2]
     targets = F.one_hot(data.labels, data.classes).float()
-    balance, penalty = class_balance(targets), strength * width * torch.eye(width)
+    balance = class_balance(targets)
+    ridge = Ridge(features.flatten(0, 1), width**0.5 * torch.eye(width))
 
     def fit(rows: Tensor) -> Weights:
-        weight, bias = ridge(
-            features[:, rows].flatten(0, 1),
-            LOGIT_GAP * targets[rows].repeat(copies, 1),
-            balance[rows].repeat(copies) / copies,
-            penalty,
-        )
+        say = (balance * rows).repeat(copies) / copies
+        weight, bias = ridge.fit(LOGIT_GAP * targets.repeat(copies, 1), say, strength)
         return {"weight": weight, "bias": bias}
 
     folds, held_out = patient_folds(data.patients, data.labels, FOLDS), torch.zeros_like(targets)
