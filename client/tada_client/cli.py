@@ -10,12 +10,12 @@ from tada.console import console, run_command
 from tada.settings import load_settings
 from tada.supervision import exclusive, supervise
 from tada.trust import Identity
-from tada_client.commands import check, enrolment, predict, privacy
+from tada_client.commands import adapt, check, enrolment, predict, privacy
 from tada_client.config import SiteConfig
 from tada_client.membership import is_complete, start_again
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for group in (enrolment, check, predict, privacy):
+for group in (enrolment, check, adapt, predict, privacy):
     app.add_typer(group.app)
 
 

@@ -13,7 +13,7 @@ from tada.data.survey import survey
 from tada.errors import TadaError
 from tada.package import Package
 from tada.trust import Identity
-from tada.trust.identity import KEY
+from tada.trust.identity import CERTIFICATE, KEY, not_joined
 from tada_client.link import CLOCK_LAG, CLOCK_LEAD, Link, clock_error, renewal_notice
 from tada_client.membership import Membership
 from tada_client.policy import Policy
@@ -37,6 +37,9 @@ def examine(site: Site) -> Iterator[tuple[str, Grade, str]]:
     """Topic, grade and explanation. Each of the last four topics needs the one before it."""
     for topic, check in [("data", _data), ("device", _device), ("disk", _disk)]:
         yield from _graded(topic, check, site)
+    if not (site.folder / CERTIFICATE).exists():
+        yield "certificate", Grade.WARNING, not_joined(site.folder)
+        return
     blocker = None
     for topic, check in [
         ("certificate", _certificate),

@@ -53,14 +53,15 @@ def run_supernode(link: Link, app: ClientApp, *, is_done: Callable[[], bool]) ->
         factory = NodeStateFactory(ObjectStoreFactory())
         factory.state_instance = _Worker(factory.objectstore_factory, app)
         try:
-            start_client_internal.start_client_internal(
-                state_factory=factory,
-                server_address=link.address,
-                node_config={},
-                insecure=False,
-                authentication_keys=(link.identity.key, link.identity.member.key),
-                isolation="process",
-            )
+            with suppress(SystemExit):
+                start_client_internal.start_client_internal(
+                    state_factory=factory,
+                    server_address=link.address,
+                    node_config={},
+                    insecure=False,
+                    authentication_keys=(link.identity.key, link.identity.member.key),
+                    isolation="process",
+                )
         except _Leave as leave:
             if isinstance(leave.__cause__, RunComplete):
                 return

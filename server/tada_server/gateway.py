@@ -101,9 +101,7 @@ class Gateway:
         self._mark_online(site, node_id)
         self._check_size(site, node_id, route, request)
         body = await request.body()
-        if route == "activate-node":  # Flower activates only a node that it holds to be offline.
-            self._superlink.mark_offline(node_id)
-        elif route == "pull-messages":
+        if route == "pull-messages":
             await self._hold(site, node_id, request)
         elif (route == "pull-object" and not self._superlink.may_pull(node_id, body)) or (
             route == "push-messages" and not self._superlink.expect_reply(node_id, body)

@@ -93,6 +93,8 @@ class SuperLink(InMemoryGrid):
             if not re.match("Control|FleetEventLog", cast(type, layer.cls).__name__)
         ]
         super().__init__(self.app.state.linkstate_factory, pull_interval=0)
+        # Flower would refuse a site that it still holds to be online, as it does after a kill.
+        vars(self.state)["activate_node"] = self.state.acknowledge_node_heartbeat
         self.on_message: Callable[[], object] = lambda: None
         self._registry = registry
         self._store = self.state.object_store

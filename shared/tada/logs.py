@@ -1,8 +1,19 @@
 """The log of a deployed run: on the terminal, and in files of bounded size."""
 
 import logging
+from contextlib import suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
+
+from tada.console import notices
+
+
+class _Notices(logging.Handler):
+    """Writes above a progress bar instead of through it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            notices.print(self.format(record))
 
 
 def log_to(path: Path) -> None:
@@ -13,7 +24,7 @@ def log_to(path: Path) -> None:
         format="%(asctime)s %(levelname)-7s %(message)s",
         datefmt="%Y-%m-%d %H:%M:%S%z",
         handlers=[
-            logging.StreamHandler(),
+            _Notices(),
             RotatingFileHandler(path, maxBytes=10_000_000, backupCount=5, encoding="utf-8"),
         ],
     )

@@ -56,6 +56,7 @@ def _run_child(command: list[str]) -> int:
             return child.wait()
         finally:
             child.kill()
+            notices.show_cursor()  # The child's progress bar may have hidden it.
 
 
 def _stop(number: int, _frame: object) -> NoReturn:

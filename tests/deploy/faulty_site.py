@@ -1,4 +1,4 @@
-"""A real site with a different fault in each round: ``python faulty_site.py CONFIG RELEASE``.
+"""A real site with a different fault in most rounds: ``python faulty_site.py CONFIG RELEASE``.
 
 It embeds until the file RELEASE exists.
 """
@@ -17,12 +17,12 @@ from tada_client import app, take_part
 from tada_client.participant import Participant
 
 FAULTS = {
-    2: lambda vector: np.full(vector.shape, np.nan),
-    3: lambda vector: vector[:-1],
-    4: lambda vector: np.zeros(2_000_000, np.uint64),
-    5: lambda vector: vector + np.uint64(2**62),
+    2: lambda vector: vector + np.uint64(2**62),
+    4: lambda vector: np.full(vector.shape, np.nan),
+    5: lambda vector: vector[:-1],
+    6: lambda vector: np.zeros(2_000_000, np.uint64),
 }
-HANGS_IN_ROUND = 6
+HANGS_IN_ROUND = 7
 
 true_release, true_answer = app.release, Participant.answer
 

@@ -16,7 +16,7 @@ from tada_client import cli as client_cli
 from tada_server import cli as server_cli
 
 BIN = Path(sys.executable).parent
-PATIENCE = 240
+PATIENCE = 150
 """Seconds after which a test stops waiting. It bounds a hang, and measures nothing."""
 
 
@@ -100,7 +100,8 @@ class Command:
 
     def listening(self) -> set[tuple[str, int]]:
         sockets = (each for process in self.family() for each in process.net_connections())
-        return {tuple(each.laddr) for each in sockets if each.status == psutil.CONN_LISTEN}
+        addresses = (each.laddr for each in sockets if each.status == psutil.CONN_LISTEN)
+        return {(host.removeprefix("::ffff:"), port) for host, port in addresses}
 
 
 class Federation:
@@ -133,6 +134,10 @@ class Federation:
 
     def start_site(self, name: str, *options: object, **environment: str) -> Command:
         return self.start(BIN / "tada-client", "--site", self.config(name), *options, **environment)
+
+    def failures(self) -> list[str]:
+        """The output of every command that has failed."""
+        return [command.output() for command in self._commands if command.process.poll() == 1]
 
     def __enter__(self) -> "Federation":
         return self

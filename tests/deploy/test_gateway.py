@@ -196,6 +196,13 @@ def test_check_passes_a_sound_site_without_joining(federation):
     assert "east has connected" not in federation.coordinator.output()
 
 
+def test_check_lets_a_site_that_has_not_joined_work_alone(federation, tmp_path):
+    client("init", tmp_path, "--name", "new", "--data", federation.root / "data")
+    output = client("check", "--site", tmp_path / "config.yaml")
+    assert re.search("warning +certificate .*tada-client join", output)
+    assert "only adapt alone" in output
+
+
 def test_check_names_every_fault_at_once(federation, tmp_path):
     folder = copy_of(federation, tmp_path)
     data = shutil.copytree(federation.root / "data", tmp_path / "data")

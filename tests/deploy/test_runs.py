@@ -21,7 +21,7 @@ from tada_server.status import read_status
 from tada_sim.run import simulate
 
 SITES = ("site-1", "site-2", "site-3")
-ROUNDS, SEED = 10, 3
+ROUNDS, SEED = 8, 3
 DEADLINE, ROUND_LIMIT = 6, 8
 
 
@@ -48,7 +48,11 @@ def after_one_more_round(federation, coordinator):
         return status.round if status else 0
 
     before = finished()
-    wait_until(lambda: finished() > before or coordinator.ended(), coordinator.output)
+    wait_until(
+        lambda: finished() > before or coordinator.ended() or federation.failures(),
+        coordinator.output,
+    )
+    assert not federation.failures()
     assert before < finished() < ROUNDS, coordinator.output()
 
 
@@ -122,11 +126,11 @@ def test_a_further_run_outlasts_a_new_site_that_is_slow_faulty_and_then_dead(
     federation, release = disturbed, tmp_path / "release"
     newcomer = federation.add_site("site-4", data / "site-3.csv")
     limits = f"deadline={DEADLINE}", f"round_limit={ROUND_LIMIT}", "connection.max_reply_mb=8"
-    options = [word for limit in (*limits, "rounds=7") for word in ("--set", limit)]
+    options = [word for limit in (*limits, "rounds=8") for word in ("--set", limit)]
 
     # A site takes no part with a new peer until it has approved the roster.
     sites = [federation.start_site(name, "--again") for name in SITES]
-    coordinator = federation.start_coordinator("--again", "--set", "rounds=7")
+    coordinator = federation.start_coordinator("--again", "--set", "rounds=8")
     for name, site in zip(SITES, sites, strict=True):
         assert "roster differs" in site.ends_with(1)
         fingerprint = Registry(federation.folder).roster().fingerprint
@@ -150,9 +154,10 @@ def test_a_further_run_outlasts_a_new_site_that_is_slow_faulty_and_then_dead(
 
     status = read_status(federation.folder)
     everyone = (*SITES, "site-4")
-    expected = [everyone, SITES, SITES, SITES, everyone, SITES, SITES]
+    expected = [everyone] * 3 + [SITES] * 5
     assert (status.run, [step.sites for step in status.history]) == (2, expected)
-    assert [step.round for step in status.history if "rejected" in step.note] == [5]
+    assert [step.round for step in status.history if step.note] == [2]
+    assert "rejected" in status.history[1].note
     assert "Refused a reply from site-4" in coordinator.output()
     assert all(abs(a).max() < 1e3 for a in Checkpoint.load(federation.folder).arrays.values())
     assert (federation.folder / "runs/1/model.safetensors").exists()
@@ -167,11 +172,15 @@ def test_a_further_run_outlasts_a_new_site_that_is_slow_faulty_and_then_dead(
     assert (newcomer / "predictions.csv").read_text().count("\n") == twin.count("\n")
 
 
-def test_a_coordinator_that_cannot_go_on_exits_with_its_cause(disturbed, tmp_path):
+def test_a_coordinator_that_cannot_go_on_exits_with_the_cause(disturbed, tmp_path):
     folder = Path(shutil.copytree(disturbed.folder, tmp_path / "fed"))
     shutil.rmtree(folder / "state")
+    run = BIN / "tada-server", "run", folder
+    cramped = disturbed.start("sh", "-c", 'ulimit -f 2 && exec "$@"', "sh", *run)
+    assert "Make room on the disk" in cramped.ends_with(1)
+    assert not list(folder.glob("state/*"))
+
     package = bytearray((folder / "package.safetensors").read_bytes())
     package[-1] ^= 1
     (folder / "package.safetensors").write_bytes(package)
-    output = disturbed.start(BIN / "tada-server", "run", folder).ends_with(1)
-    assert "not the one that the federation's authority signed" in output
+    assert "not the one that the federation's authority" in disturbed.start(*run).ends_with(1)

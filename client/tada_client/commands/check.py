@@ -7,6 +7,7 @@ import typer
 
 from tada.console import console
 from tada.errors import TadaError
+from tada.trust.identity import CERTIFICATE
 
 app = typer.Typer()
 
@@ -24,4 +25,7 @@ def check(site: Annotated[Path, typer.Option(help="The site's config.yaml.")]) -
             failed.append(topic)
     if failed:
         raise TadaError(f"The site is not ready. Mend: {', '.join(dict.fromkeys(failed))}.")
-    console.print(f"The site is ready: tada-client --site {site}")
+    if (site.parent / CERTIFICATE).exists():
+        console.print(f"The site is ready: tada-client --site {site}")
+    else:
+        console.print("Until it has joined, the site can only adapt alone: tada-client adapt")

@@ -61,10 +61,15 @@ def join(
     """Install the certificate from a kit: the first one, or a renewed one."""
     config, folder = load_settings(SiteConfig, site), site.parent
     given, key = Kit.read(kit), keys.read_key(folder / KEY)
-    if given.member.key != key.public_key() or given.member.name != config.name:
+    if given.member.key != key.public_key():
         raise TadaError(
             f'{kit} was made for "{given.member.name}" with the key {given.member.fingerprint}, '
             f"not for this site. Send {folder / 'request.json'} to the coordinator for a new kit."
+        )
+    if given.member.name != config.name:
+        raise TadaError(
+            f'{site} names this site "{config.name}", but it was enrolled as '
+            f'"{given.member.name}". Change `name` back, or ask anew with `tada-client rekey`.'
         )
     if given.member.expired:
         raise TadaError(f"{kit} {given.member.expiry}. Ask the coordinator for a new one.")

@@ -39,14 +39,13 @@ def prepare(
     config = load_settings(CoordinatorConfig, folder / "config.yaml")
     authority = Authority.load(folder)
 
+    from tada.data import DataSettings, read_samples
     from tada.prepare import prepare as prepare_package
-
-    from tada.data import DataSettings, Scale, read_samples
 
     samples = None
     if data is not None:
         source = validate(DataSettings, {"data": data}, reading or (), place="--read")
-        samples = read_samples(source, scale=Scale(config.model.size, config.model.mpp))
+        samples = read_samples(source, scale=config.model.scale)
     with exclusive(folder):
         package = prepare_package(
             samples, config.recipe(), folder / PACKAGE, cache=config.cache, device=config.device

@@ -25,10 +25,7 @@ class Identity:
     @classmethod
     def load(cls, folder: Path) -> "Identity":
         if not (folder / CERTIFICATE).exists():
-            raise TadaError(
-                f"{folder} has no certificate yet. Send {folder / 'request.json'} to the "
-                "coordinator, and pass the kit that comes back to `tada-client join`."
-            )
+            raise TadaError(not_joined(folder))
         key, member = keys.read_key(folder / KEY), Member.read(folder / CERTIFICATE)
         if member.key != key.public_key():
             raise TadaError(
@@ -48,6 +45,13 @@ class Identity:
 
     def sign(self, purpose: str, data: bytes) -> bytes:
         return keys.sign(self.key, purpose, data)
+
+
+def not_joined(folder: Path) -> str:
+    return (
+        f"{folder} has no certificate yet. Send {folder / 'request.json'} to the coordinator, "
+        "and pass the kit that comes back to `tada-client join`."
+    )
 
 
 def mutual_tls(folder: Path, *, server: bool) -> ssl.SSLContext:
