@@ -29,12 +29,14 @@ class Contribution:
 
     Attributes:
         state: The digest of the shared model that it was computed from.
+        policy: The privacy settings that it was screened with, as JSON.
         multiplier: Of the noise in it, under differential privacy.
     """
 
     run: str
     round: int
     state: str
+    policy: str
     screened: Screened
     multiplier: float | None = None
 
@@ -51,6 +53,8 @@ class Contribution:
         return cls(screened=Screened(arrays, tuple(fields.pop("withheld"))), **fields)
 
     def save(self, folder: Path) -> None:
-        fields = {name: getattr(self, name) for name in ("run", "round", "state", "multiplier")}
+        fields = {
+            name: getattr(self, name) for name in ("run", "round", "state", "policy", "multiplier")
+        }
         fields["withheld"] = self.screened.withheld
         _FORMAT.write_arrays(folder / PATH, self.screened.arrays, fields, private=True)

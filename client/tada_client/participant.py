@@ -71,7 +71,7 @@ class Participant:
                 return self._introduce()
             case m.Embed():
                 self._agree(request.terms)
-                self._training.learner(request.terms)
+                self._training.learner(request.terms.classes)
             case m.Round():
                 return self._offer(request)
             case m.Finish() | m.FinishAlone():

@@ -16,7 +16,7 @@ from tada.protocol import messages as m
 from tada.protocol.vectors import Layout, length, row_norms
 from tada.protocol.wire import encode
 from tada.taxonomy import class_key
-from tada.updates import CLASS_ROWS, EVIDENCE, Arrays, State, Update, layout
+from tada.updates import NOISY_SUMS, Arrays, State, Update
 from tada_client.contribution import Screened
 from tada_client.ledger import Ledger
 
@@ -84,9 +84,10 @@ class Policy:
         self._require_patients()
         if not all(np.isfinite(delta).all() for delta in update.deltas.values()):
             raise Declining("values")
-        if update.patients < self._privacy.min_patients:
-            return self._nothing(update.patients)
         notes = _notes("labels of", self.withheld_classes())
+        if update.patients < self._privacy.min_patients:
+            whole = (f"the whole update: {self._too_few}",) if update.patients else ()
+            return Screened(withheld=notes + whole)
         held = self._held_rows(classes, update.class_patients, update.evidence > 0)
         evidence = np.where([name in held for name in classes], 0, update.evidence)
         deltas, notes = dict(update.deltas), notes + _notes("update of", held)
@@ -101,30 +102,23 @@ class Policy:
     def patient_sum(
         self, patients: Iterable[Arrays], state: State, multiplier: float | None
     ) -> Screened:
-        """The sum of the patients' summands, each of norm at most 1, with Gaussian noise.
+        """The sum of the patients' terms, each of norm at most 1, with Gaussian noise.
 
-        A site without a ``multiplier`` adds no noise, and withholds small groups as usual.
+        A site without a ``multiplier`` adds no noise, and withholds small classes as usual.
         """
-        total = {name: np.zeros(shape) for name, shape in layout(state).items()}
-        count, class_patients = 0, np.zeros(len(state.classes), int)
-        for summands in patients:
-            norm = np.sqrt(sum(np.square(part, dtype=float).sum() for part in summands.values()))
-            if np.isfinite(norm):
-                count, class_patients = count + 1, class_patients + (summands[EVIDENCE] != 0)
-                for name, part in summands.items():
-                    total[name] += part / max(norm, 1)
+        total = np.zeros(state.arrays[NOISY_SUMS].shape)
+        class_patients = np.zeros(len(state.classes), int)
+        for term in (summands[NOISY_SUMS] for summands in patients):
+            if np.isfinite(norm := np.linalg.norm(term)):
+                total += term / max(norm, 1)
+                class_patients += term.any(axis=1)
         notes = _notes("labels of", self.withheld_classes())
         if multiplier is not None:
-            noisy = {name: a + gaussian_noise(a.shape, multiplier) for name, a in total.items()}
-            return Screened(noisy, notes)
+            return Screened({NOISY_SUMS: total + gaussian_noise(total.shape, multiplier)}, notes)
         self._require_patients()
-        if count < self._privacy.min_patients:
-            return self._nothing(count)
         held = self._held_rows(state.classes, class_patients, class_patients > 0)
-        for name in total:
-            if name == EVIDENCE or name.startswith(CLASS_ROWS):
-                total[name][[label in held for label in state.classes]] = 0
-        return Screened(total, notes + _notes("update of", held))
+        total[[name in held for name in state.classes]] = 0
+        return Screened({NOISY_SUMS: total}, notes + _notes("update of", held))
 
     def scores(self, models: Mapping[str, Predictions], classes: Sequence[str]) -> Screened:
         """Confusion counts on the test images, without the rows of small and private classes."""
@@ -151,10 +145,6 @@ class Policy:
         patients = {sample.patient for sample in self._samples if sample.split == "train"}
         if len(patients) < self._privacy.min_patients:
             raise Declining("patients")
-
-    def _nothing(self, patients: int) -> Screened:
-        whole = (f"the whole update: {self._too_few}",) if patients else ()
-        return Screened(withheld=_notes("labels of", self.withheld_classes()) + whole)
 
     def _held_rows(
         self, classes: Sequence[str], patients: np.ndarray, present: np.ndarray
@@ -183,7 +173,7 @@ class Outgoing:
 def release(outgoing: Outgoing, privacy: Privacy, ledger: Ledger) -> bytes:
     """The bytes that leave the site, once they have passed its policy and are in its ledger."""
     reply = outgoing.reply
-    description = _describe(reply, privacy)
+    description = _describe(reply, noisy=bool(privacy.epsilon) and NOISY_SUMS in outgoing.tensors)
     if isinstance(reply, m.Vector):
         found = {name: (array.dtype, array.shape) for name, array in reply.arrays.items()}
         if found != {"vector": (np.uint64, (length(outgoing.tensors),))}:
@@ -204,7 +194,7 @@ def release(outgoing: Outgoing, privacy: Privacy, ledger: Ledger) -> bytes:
     return message
 
 
-def _describe(reply: m.Reply, privacy: Privacy) -> str:
+def _describe(reply: m.Reply, *, noisy: bool) -> str:
     """A reply in plain words. A kind that is not listed here cannot leave."""
     match reply:
         case m.Done():
@@ -220,7 +210,7 @@ def _describe(reply: m.Reply, privacy: Privacy) -> str:
         case m.Vector(masked=masked, own_scores=own_scores):
             return (
                 f"This site's part of the sum, {'masked' if masked else 'NOT masked'}"
-                f"{', with noise' if privacy.epsilon else ''}"
+                f"{', with noise' if noisy else ''}"
                 f"{', and its own test scores, readable' if own_scores else ''}."
             )
         case m.Confirmation():

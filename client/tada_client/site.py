@@ -56,12 +56,11 @@ class Site:
         classes: tuple[str, ...],
         *,
         withheld: Collection[str] = (),
-        noisy: bool = False,
     ) -> "Learner":
         """The learner for these terms. The first call embeds the images, which can take hours."""
         from tada.adaptation.learner import Learner
 
-        terms = (package.digest, recipe, classes, set(withheld), noisy)
+        terms = (package.digest, recipe, classes, set(withheld))
         if self._learner is None or self._learner[0] != terms:
             self._learner = None
             learner = Learner(
@@ -72,7 +71,6 @@ class Site:
                 cache=self.config.cache,
                 device=self.config.device,
                 withheld=withheld,
-                **({"noisy": True} if noisy else {}),
                 absent=self.config.absent,
             )
             self._learner = terms, learner

@@ -9,7 +9,7 @@ from tada.package import Package
 from tada.privacy.noise import noise_multiplier
 from tada.privacy.settings import Privacy
 from tada.protocol.masking import Unsafe
-from tada.protocol.messages import Plan, Terms, WithState
+from tada.protocol.messages import Plan, WithState
 from tada.protocol.vectors import AFTER, BEFORE, SHARED, state_digest
 from tada.updates import State, layout
 from tada_client import budget
@@ -34,27 +34,27 @@ class Training:
     def names(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         return self._policy.names(self._package.taxonomy.known, self._site.config.classes)
 
-    def learner(self, terms: Terms) -> "Learner":
+    def learner(self, classes: tuple[str, ...]) -> "Learner":
         withheld = self._policy.withheld_classes()
-        return self._site.learner(
-            self._package, self._recipe, terms.classes, withheld=withheld, noisy=terms.noisy
-        )
+        return self._site.learner(self._package, self._recipe, classes, withheld=withheld)
 
     def contribution(self, round: int, request: WithState) -> Contribution:
         """The site's answer to a round. A round is computed once, and rounds only go forward.
 
         The round after the last makes the site's own model, and contributes only scores.
         """
-        state, rounds = request.state, self._recipe.rounds
+        state, rounds, policy = request.state, self._recipe.rounds, self._privacy.model_dump_json()
         digest, kept = state_digest(state), Contribution.load(self._site.folder)
         if kept and kept.run == self._run and round <= kept.round:
             if (kept.round, kept.state) != (round, digest):
                 raise Unsafe(f"round {round} was asked for again, late or with another model")
+            if kept.policy != policy:
+                raise Declining("policy")
             return kept
         if round > rounds + 1:
             raise Unsafe(f"the plan has no round {round}")
         self._check(state)
-        learner, multiplier = self.learner(request.terms), None
+        learner, multiplier = self.learner(state.classes), None
         scores = self._evaluate(learner, state, round - 1)
         if kept and (kept.run, kept.state) == (self._run, digest):
             scores = Screened()  # Summed again over other sites, they would show the difference.
@@ -68,7 +68,7 @@ class Training:
         else:
             work = self._policy.update(learner.train(state, round), state.classes)
         log.info("Made the site's model." if round > rounds else f"Trained round {round}.")
-        contribution = Contribution(self._run, round, digest, work | scores, multiplier)
+        contribution = Contribution(self._run, round, digest, policy, work | scores, multiplier)
         contribution.save(self._site.folder)
         return contribution
 

@@ -177,7 +177,8 @@ class Federation:
             )
         chosen = {name for name, why in few.declined.items() if why not in FAULTS}
         faulty = self._roster.keys() - few.ready - chosen
-        log.warning("Too few sites are left for a sum after round %d.", self._saved.round)
+        instead = "the rounds end here" if self._saved.has_model else "each site adapts alone"
+        log.warning("Too few sites take part for a sum, so %s.", instead)
         if faulty:
             self._saved.failure = f"too few sites were left; {self._describe(faulty)}"
         self._saved.survivors = None

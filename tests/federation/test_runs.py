@@ -17,7 +17,7 @@ from tada.protocol import messages as m
 from tada.protocol.wire import encode
 from tada.synthetic import NEW_CLASS, write_scenario
 from tada.trust import Registry
-from tada.updates import aggregate
+from tada.updates import NOISY_SUMS, aggregate
 from tada_client import budget, peers
 from tada_client.ledger import read_ledger
 from tada_client.membership import is_complete, start_again
@@ -285,6 +285,21 @@ def test_a_repeated_round_is_not_summed_over_other_sites(make):
     assert not rig.replies(m.Shares)
 
 
+def test_a_vector_kept_from_a_looser_policy_does_not_leave(make):
+    rig = make("rounds=1")
+    config = rig.sites["site-4"].folder / "config.yaml"
+
+    def between(name, request, deliver):
+        if name == "site-4" and isinstance(request, m.Peers):
+            stricter = yaml.safe_load(config.read_text()) | {"privacy": {"min_patients": 9}}
+            config.write_text(yaml.safe_dump(stricter))
+            rig.restart(name)
+        return deliver()
+
+    rig.between = between
+    assert rig.federate().history[1].sites == THREE
+
+
 def test_an_errors_text_stays_at_the_site(make, undisturbed, tmp_path, caplog):
     (table := tmp_path / "jane-doe.csv").write_text("no,such,columns\n")
     rig = make(own={"site-4": {"data": str(table)}})
@@ -362,7 +377,8 @@ def test_one_sites_differential_privacy_puts_noise_on_its_vector_only(make):
     )
     assert rig.federate().history[1].sites == THREE
     first = {name: reply.arrays["vector"] for name, reply in reversed(rig.replies(m.Vector))}
-    assert (first["site-1"] != 0).mean() > 0.9 > (first["site-2"] != 0).mean() > 0
+    assert np.count_nonzero(first["site-1"]) == rig.saved.arrays[NOISY_SUMS].size
+    assert 0 < np.count_nonzero(first["site-2"]) < np.count_nonzero(first["site-1"]) / 2
     assert [len(budget.multipliers(site.folder)) for site in rig.sites.values()] == [1, 0, 0]
 
 

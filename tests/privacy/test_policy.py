@@ -10,7 +10,7 @@ from tada.errors import TadaError
 from tada.predictions import Predictions
 from tada.privacy.settings import Privacy
 from tada.protocol import messages as m
-from tada.updates import State, Update
+from tada.updates import NOISY_SUMS, State, Update
 from tada_client.ledger import Ledger, read_ledger
 from tada_client.policy import Declining, Outgoing, Policy, release
 
@@ -86,23 +86,19 @@ def test_differential_privacy_refuses_images_without_a_patient_unless_declared()
     Policy(Privacy(epsilon=1, one_image_per_patient=True), samples)
 
 
-def patient(row, value):
-    return {"class/head": np.outer(np.eye(3)[row], [value] * 4), "evidence": np.eye(3)[row] / 10}
+def patient_sum(terms, multiplier, width=4):
+    state = State(CLASSES, {NOISY_SUMS: np.zeros((3, width))})
+    patients = [{NOISY_SUMS: np.outer(np.eye(3)[row], [value] * width)} for row, value in terms]
+    return POLICY.patient_sum(patients, state, multiplier).arrays[NOISY_SUMS]
 
 
 def test_one_patient_moves_a_noisy_sum_by_at_most_one():
-    state = State(CLASSES, {"class/head": np.zeros((3, 4)), "wide": np.zeros(20_000)})
-    exact = POLICY.patient_sum([patient(0, 50), patient(0, np.nan)], state, 0).arrays
-    assert np.linalg.norm(np.concatenate([a.ravel() for a in exact.values()])) == pytest.approx(1)
-    assert POLICY.patient_sum([], state, 2).arrays["wide"].std() == pytest.approx(2, rel=0.05)
+    assert np.linalg.norm(patient_sum([(0, 50), (0, np.nan)], 0)) == pytest.approx(1)
+    assert patient_sum([], 2, width=7000).std() == pytest.approx(2, rel=0.05)
 
 
 def test_a_sum_over_patients_without_noise_withholds_small_classes():
-    state = State(CLASSES, {"class/head": np.zeros((3, 4))})
-    patients = [patient(0, 0.25)] * 5 + [patient(1, 0.25)] * 4
-    total = POLICY.patient_sum(patients, state, None).arrays
-    assert total["class/head"].sum(axis=1).tolist() == [5, 0, 0]
-    assert POLICY.patient_sum(patients[:4], state, None).arrays == {}
+    assert patient_sum([(0, 0.25)] * 5 + [(1, 0.25)] * 4, None).sum(axis=1).tolist() == [5, 0, 0]
 
 
 def test_the_coordinator_can_tighten_and_never_loosen():

@@ -16,7 +16,7 @@ from scipy.special import logsumexp, softmax
 from tada.data import Sample
 from tada.model.network import Network, Weights, adapt, backbone_part, classify
 from tada.taxonomy import class_key
-from tada.updates import State
+from tada.updates import NOISY_SUMS, State
 from tada_sim.audit.observation import Step
 
 PLAIN = ("loss", "subspace", "similarity")
@@ -121,7 +121,7 @@ def round_signals(
     last, taxonomy = steps[-1][1], network.package.taxonomy
     allowed = np.array([taxonomy.meanings(s.label or "", last.classes) for s in samples])
     candidates = _Candidates.of(frozen, _likeliest(logits_of(last), allowed))
-    updates = [after.arrays[HEAD] - before.arrays[HEAD] for before, after in steps]
+    updates = [_head_update(before, after) for before, after in steps]
     signals = candidates.subspace("updates", np.concatenate(updates))
     for round, ((before, after), update) in enumerate(zip(steps, updates, strict=True), start=1):
         signals |= candidates.loss(f"round {round}", logits_of(after))
@@ -129,12 +129,19 @@ def round_signals(
     return candidates.standardised(signals)
 
 
+def _head_update(before: State, after: State) -> np.ndarray:
+    """Under differential privacy the head stays, and each class's noisy sum of features grows."""
+    if after.arrays[NOISY_SUMS].any():
+        return (after.arrays[NOISY_SUMS] - before.arrays[NOISY_SUMS])[:, :-1]
+    return after.arrays[HEAD] - before.arrays[HEAD]
+
+
 @torch.no_grad()
 def _features(
     network: Network, weights: Weights, samples: Sequence[Sample], cache: Path
 ) -> np.ndarray:
     """Zeros for an unreadable image, which then counts neither for nor against the attacker."""
-    features = network.embed(weights, samples, cache).features.mean(0)
+    features = network.embed(weights, samples, cache).features
     return features.nan_to_num().double().cpu().numpy()
 
 
