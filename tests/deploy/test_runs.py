@@ -154,7 +154,7 @@ def test_a_further_run_outlasts_a_new_site_that_is_slow_faulty_and_then_dead(
 
     status = read_status(federation.folder)
     everyone = (*SITES, "site-4")
-    expected = [everyone] * 3 + [SITES] * 5
+    expected = [everyone, (), everyone] + [SITES] * 5
     assert (status.run, [step.sites for step in status.history]) == (2, expected)
     assert [step.round for step in status.history if step.note] == [2]
     assert "rejected" in status.history[1].note
