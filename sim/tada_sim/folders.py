@@ -6,7 +6,7 @@ from shutil import copyfile, rmtree
 
 import yaml
 
-from tada.data import Sample, Scale, read_samples
+from tada.data import Sample, read_samples
 from tada.errors import TadaError
 from tada.files import Format, replacing, write_whole
 from tada.package import Package
@@ -53,8 +53,7 @@ def lay_out(scenario: Scenario, out: Path) -> tuple[CoordinatorConfig, list[Path
 
 
 def source_samples(scenario: Scenario) -> list[Sample] | None:
-    scale = Scale(scenario.model.size, scenario.model.mpp)
-    return read_samples(scenario.source, scale=scale) if scenario.source else None
+    return read_samples(scenario.source, scale=scenario.model.scale) if scenario.source else None
 
 
 def _site_settings(scenario: Scenario, package: Package, out: Path) -> Sequence[SiteSettings]:
