@@ -106,17 +106,21 @@ def load_package(folder: Path) -> Package:
 
 
 def resume_or_begin(folder: Path, config: CoordinatorConfig, package: Package) -> Checkpoint:
-    last = Checkpoint.load(folder)
+    """The run to go on with. Until it is under way, its plan follows the settings and roster."""
+    last, roster = Checkpoint.load(folder), Registry(folder).roster()
+    number = 1 if last is None else last.number + last.superseded
     if last and not last.superseded:
-        if last.plan.package != package.digest or not (
-            last.complete or last.follows(config, package)
-        ):
+        follows = last.follows(config, package)
+        if last.terms is None and not last.trained:
+            if follows and last.plan.roster == tuple(roster.pems()):
+                return last
+        elif follows or (last.complete and last.plan.package == package.digest):
+            return last
+        else:
             raise TadaError(
                 f"The settings or the package in {folder} have changed since run {last.number} "
                 "began. Restore them to go on, or begin a new run with --again."
             )
-        return last
-    roster = Registry(folder).roster()
     if not 0 < len(roster) <= MAX_SITES:
         raise TadaError(
             f"{folder} has {len(roster)} enrolled sites, and a run takes 1 to {MAX_SITES}. "
@@ -132,7 +136,7 @@ def resume_or_begin(folder: Path, config: CoordinatorConfig, package: Package) -
         package=package.digest,
         signature=read_signature(folder / PACKAGE),
     )
-    checkpoint = Checkpoint(number=last.number + 1 if last else 1, plan=plan)
+    checkpoint = Checkpoint(number=number, plan=plan)
     checkpoint.save(folder)
     return checkpoint
 

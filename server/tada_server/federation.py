@@ -37,9 +37,7 @@ class Federation:
     def __init__(self, folder: Path, config: CoordinatorConfig, grid: Grid) -> None:
         self._folder, self._config = folder, config
         self._package, self._registry = load_package(folder), Registry(folder)
-        self._saved = resume_or_begin(folder, config, self._package)
-        self._plan = self._saved.plan
-        self._roster = Roster.from_pems(self._plan.roster, self._registry.authority)
+        self._load()
         self._stage = ""
         self._sites = Sites(
             grid,
@@ -50,20 +48,26 @@ class Federation:
         )
 
     def run(self) -> None:
-        saved = self._saved
-        was_complete = saved.complete
-        if not saved.complete:
+        was_complete = self._saved.complete
+        if not was_complete:
             self._gather()
-            if not saved.trained:
+            self._load()  # Sites may have been enrolled or revoked during the wait.
+            if not self._saved.trained:
                 self._train()
             self._finish()
         self._close()
+        saved = self._saved
         if saved.failure and not was_complete:
             kept = "the last good shared model" if saved.has_model else "their own data alone"
             raise TadaError(
                 f"The run ended early: {saved.failure}. The sites that were left finished from "
                 f"{kept}. Mend the cause, and run again with --again."
             )
+
+    def _load(self) -> None:
+        self._saved = resume_or_begin(self._folder, self._config, self._package)
+        self._plan = self._saved.plan
+        self._roster = Roster.from_pems(self._plan.roster, self._registry.authority)
 
     def _gather(self) -> None:
         """A new run waits for a quorum however long it takes, and a resumed one for any site."""

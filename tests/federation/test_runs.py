@@ -363,10 +363,22 @@ def test_a_further_run_needs_each_sites_consent_and_a_changed_roster_its_approva
     assert (rig.folder / "runs/1/results.json").exists()
 
 
-def test_changed_settings_do_not_resume_a_run(make):
-    rig = make(sites=1)
+def test_settings_and_roster_can_change_only_until_a_run_is_under_way(make):
+    rig = make()
     checkpoint.resume_or_begin(rig.folder, rig.config, checkpoint.load_package(rig.folder))
+    Registry(rig.folder).revoke("site-4")
     rig.config = rig.config.model_copy(update={"seed": 1})
+
+    def between(name, request, deliver):
+        if isinstance(request, m.Embed):
+            raise Killed
+        return deliver()
+
+    rig.between = between
+    with pytest.raises(Killed):
+        rig.federate()
+    assert (rig.saved.number, rig.saved.plan.recipe.seed, len(rig.saved.plan.roster)) == (1, 1, 3)
+    rig.config = rig.config.model_copy(update={"seed": 2})
     with pytest.raises(TadaError, match="have changed since run 1 began"):
         rig.federate()
 
