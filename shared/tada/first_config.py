@@ -1,5 +1,7 @@
 """The ``config.yaml`` that ``init`` writes: the given settings, then the defaults as comments."""
 
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from textwrap import indent
 from typing import Any
@@ -10,8 +12,13 @@ from tada.files import write_whole
 from tada.settings import Settings
 
 
-def write_first_config(path: Path, settings: Settings) -> None:
-    given = settings.model_dump(mode="json", exclude_unset=True)
+def write_first_config(path: Path, settings: Settings, typed: Iterable[str]) -> None:
+    """Write the keys in ``typed``, each alone or as ``key=value``.
+
+    What a method's preset filled in stays a comment, so that it follows a change of method.
+    """
+    keys = {re.split("[.=]", text)[0].strip() for text in typed}
+    given = settings.model_dump(mode="json", include=keys, exclude_unset=True)
     defaults = {
         key: value
         for key, value in settings.model_dump(mode="json").items()

@@ -64,6 +64,13 @@ def test_the_commented_defaults_are_valid_settings(federation, data):
         assert "privacy" in after.model_fields_set - before.model_fields_set
 
 
+def test_a_methods_preset_does_not_outlast_the_method(tmp_path):
+    path = Federation(tmp_path, "method=ucda", "model.size=64").folder / "config.yaml"
+    assert not load_settings(CoordinatorConfig, path).guard
+    changed = load_settings(CoordinatorConfig, path, ["method=auto"])
+    assert (changed.guard, changed.model.size) == (True, 64)
+
+
 def test_init_overwrites_nothing(federation, data):
     site = federation.add_site("a", data)
     before = {path: path.read_bytes() for path in federation.root.rglob("*.key")}

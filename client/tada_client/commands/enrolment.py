@@ -42,7 +42,7 @@ def init(
     key = keys.read_key(site / KEY) if (site / KEY).exists() else keys.new_key()
     keys.write_key(site / KEY, key)
     request = Request.write(site / "request.json", config.name, key)
-    write_first_config(path, config)
+    write_first_config(path, config, [*values, *(overrides or ())])
     console.print("\n".join(found.lines()))
     for warning in found.warnings:
         notices.print(f"Warning: {warning}")

@@ -43,7 +43,7 @@ def init(
         Authority.generate().save(folder)
     authority = Authority.load(folder)
     _certify_coordinator(folder, authority, config.connection.host, MEMBER_DAYS)
-    write_first_config(path, config)
+    write_first_config(path, config, [*values, *(overrides or ())])
     console.print(
         f"Created {path}. Sites will dial {address(host, port)}.\n"
         f"  Federation fingerprint:  {authority.member.fingerprint}\n"
