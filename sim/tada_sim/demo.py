@@ -6,7 +6,7 @@ from tada import synthetic
 
 SETTINGS = {
     "name": "Demo on synthetic tiles",
-    "model": {"backbone": "test_convnext", "pretrained": False, "size": 64},
+    "model": {"backbone": "resnet10t", "pretrained": False, "size": 64},
 }
 
 LABELLED = 10

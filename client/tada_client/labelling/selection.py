@@ -3,33 +3,84 @@
 from collections.abc import Collection, Mapping
 
 import numpy as np
+import torch
+from scipy.special import softmax
 from sklearn.cluster import KMeans
+from sklearn.preprocessing import normalize
 
+from tada.adaptation.pool import Geometry
 from tada.predictions import Predictions
 
 LARGEST_POOL = 2000
+"""A sitting chooses among at most this many unlabelled images, so that each step is quick."""
+MOST_EARLIER_LABELS = 500
+
+NOISE = 0.3
+BIAS = 0.1
+SHARPNESS = 10
+ENOUGH_LABELS = 5
+SCARCE_DOUBT = 0.3
+"""A class stays in doubt until it has enough labels to be held out by the guard, and shared."""
+
 GROUP_SIZE = 12
 SMALLEST_GROUP = 3
 MOST_GROUPS = 12
 
 
 class Selector:
-    """Suggests images by uncertainty and diversity."""
+    """Suggests the image whose label would remove the most doubt about all the others.
 
-    def __init__(self, features: np.ndarray, predictions: Predictions, labels: Mapping[int, str]):
-        self._features = features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-12)
-        rng = np.random.default_rng(0)
-        free = [i for i in np.flatnonzero(np.isfinite(predictions.confidence)) if i not in labels]
-        self._pool = np.sort(rng.permutation(np.array(free, int))[:LARGEST_POOL])
-        self._similarity = self._features[self._pool] @ self._features[self._pool].T
-        self._weights = predictions.uncertainty[self._pool] + 0.1
+    The images form a Gaussian process, whose covariance is their cosine under the site's metric.
+    A label lowers the variance of the images like it, and can do so only once, which gives
+    diversity. That fall is weighted by how uncertain each of those images is, and by how few
+    labels its likely class has.
+
+    Args:
+        features: ``(images, width)``; ``predictions`` are the site's model's, for the same images.
+        labelled: The positions of the images that have a label already.
+    """
+
+    def __init__(
+        self, features: np.ndarray, predictions: Predictions, labelled: Collection[int]
+    ) -> None:
+        readable = np.flatnonzero(np.isfinite(predictions.confidence))
+        shuffled = np.random.default_rng(0).permutation(readable)
+        known = np.isin(shuffled, list(labelled))
+        pool = np.r_[shuffled[~known][:LARGEST_POOL], shuffled[known][:MOST_EARLIER_LABELS]]
+        geometry = Geometry(torch.tensor(features[pool], dtype=torch.float32), learn_metric=True)
+        unit = normalize(geometry.ridge.whitened.numpy())
+        self._pool, self._kernel = pool, unit @ unit.T
+        self._model_doubt = 1 + predictions.uncertainty[pool]
 
     def best(self, labels: Mapping[int, str], skipped: Collection[int] = ()) -> int | None:
-        seen = [*labels, *skipped]
-        cover = (self._features[self._pool] @ self._features[seen].T).max(axis=1, initial=0)
-        gain = np.maximum(self._similarity - cover, 0) @ self._weights
-        free = ~np.isin(self._pool, seen)
-        return int(self._pool[free][gain[free].argmax()]) if free.any() else None
+        """The next image to label, if any is left. Images like a skipped one are put off."""
+        seen = np.isin(self._pool, [*labels, *skipped])
+        if seen.all():
+            return None
+        covariance = self._covariance_given(seen)
+        weights = (self._model_doubt * self._need(labels)).astype(covariance.dtype)
+        gain = covariance**2 @ weights / (covariance.diagonal() + NOISE)
+        return int(self._pool[~seen][gain[~seen].argmax()])
+
+    def _covariance_given(self, seen: np.ndarray) -> np.ndarray:
+        kernel = self._kernel
+        among = kernel[seen][:, seen] + NOISE * np.eye(seen.sum(), dtype=kernel.dtype)
+        return kernel - kernel[:, seen] @ np.linalg.solve(among, kernel[seen])
+
+    def _need(self, labels: Mapping[int, str]) -> np.ndarray:
+        """Doubt times rarity of class, by a ridge classifier on the labels so far."""
+        rows = np.flatnonzero(np.isin(self._pool, list(labels)))
+        names = [labels[image] for image in self._pool[rows]]
+        _, classes, counts = np.unique(names, return_inverse=True, return_counts=True)
+        if len(counts) < 2:
+            return np.ones(len(self._pool))
+        kernel = self._kernel[:, rows] + BIAS
+        noise = np.diag(NOISE * counts[classes] / counts.mean())
+        scores = kernel @ np.linalg.solve(kernel[rows] + noise, np.eye(len(counts))[classes])
+        beliefs = softmax(SHARPNESS * scores, axis=1)
+        second, first = np.sort(beliefs, axis=1)[:, -2:].T
+        doubt = (1 - first + second)[:, None] + SCARCE_DOUBT * (counts < ENOUGH_LABELS)
+        return (doubt * beliefs) @ (1 / counts)
 
 
 def unfamiliar_groups(features: np.ndarray, unfamiliar: np.ndarray) -> list[list[int]]:
@@ -41,7 +92,7 @@ def unfamiliar_groups(features: np.ndarray, unfamiliar: np.ndarray) -> list[list
     rows = np.random.default_rng(0).permutation(unfamiliar)[:LARGEST_POOL]
     if len(rows) < SMALLEST_GROUP:
         return []
-    points = features[rows] / np.linalg.norm(features[rows], axis=1, keepdims=True).clip(1e-12)
+    points = normalize(features[rows])
     count = min(MOST_GROUPS, -(-len(rows) // GROUP_SIZE), len(np.unique(points, axis=0)))
     distances = KMeans(count, n_init=3, random_state=0).fit_transform(points)
     order = distances.min(axis=1).argsort()

@@ -74,6 +74,8 @@ class Session:
         if all(sample.label for sample in samples):
             raise TadaError(f"{site.config.data} has no unlabelled training image.")
         features, predictions = model.examine(samples, site.config.cache)
+        if not any(predictions.labels):
+            raise TadaError(f"{site.config.data}: no image can be read. See `tada-client check`.")
         return cls(site.folder, site.name, samples, features, predictions, site.config.classes)
 
     @property
