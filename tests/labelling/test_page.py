@@ -28,7 +28,7 @@ def browser():
 @pytest.fixture(scope="module")
 def tiles(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiles")
-    truth = synthetic.write_folder(folder, dict.fromkeys(synthetic.CLASSES, 6), labelled=0)
+    truth = synthetic.write_folder(folder, dict.fromkeys(synthetic.CLASSES, 12), labelled=0)
     return folder, {path.relative_to(folder).as_posix(): label for path, label in truth.items()}
 
 
@@ -40,7 +40,7 @@ def server(tiles, tmp_path):
     colours = np.array([np.mean(load_image(sample), axis=(0, 1)) for sample in samples])
     new = np.array([truth[sample.name] == synthetic.NEW_CLASS for sample in samples])
     unsure = np.full((len(samples), 3), 1 / 3)
-    predictions = Predictions(synthetic.SOURCE_CLASSES, unsure, np.ones(len(samples)), new, new)
+    predictions = Predictions(synthetic.SOURCE_CLASSES, unsure, new * 1.0, new, new)
     session = Session(tmp_path, "north", samples, colours - colours.mean(axis=0), predictions)
     with LabelServer(session) as server:
         Thread(target=server.serve_forever, args=(0.01,)).start()
@@ -108,7 +108,7 @@ def test_a_group_that_fits_no_class_is_labelled_at_once_but_for_those_left_out(
 ):
     press(page, "g")
     shown = page.locator("#stage img").evaluate_all("images => images.map(image => image.alt)")
-    assert [tiles[1][name] for name in shown] == [synthetic.NEW_CLASS] * 6
+    assert [tiles[1][name] for name in shown] == [synthetic.NEW_CLASS] * 12
     page.locator("#stage button").first.click()
     type_class(page, "mucus")
     settle(page)
@@ -177,7 +177,7 @@ def test_every_image_is_suggested_once(server):
     while suggested := session.view()["suggested"]:
         seen.append(suggested[0]["id"])
         session.skip(seen[-1:]) if len(seen) % 3 else session.label(seen[-1:], "fat")
-    assert sorted(seen) == list(range(24))
+    assert sorted(seen) == list(range(48))
 
 
 def test_a_busy_port_is_named(server):

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from tada.predictions import Predictions
-from tada_client.labelling.selection import LARGEST_POOL, Selector, unfamiliar_groups
+from tada_client.labelling.selection import LARGEST_POOL, Selector
 
 
 def clusters(sizes, seed=0):
     truth = np.repeat(range(len(sizes)), sizes)
     noise = np.random.default_rng(seed).normal(size=(len(truth), 32))
-    return 10 * np.eye(32)[truth] + noise, truth
+    return 4 * np.eye(4).repeat(8, axis=1)[truth] + noise, truth
 
 
 def predictions(uncertainty):
@@ -60,8 +60,10 @@ def test_a_large_site_is_sampled_from_end_to_end():
     assert set(truth[sitting(features, truth, 4)]) == {0, 1, 2}
 
 
-def test_unfamiliar_images_are_grouped_by_likeness():
-    features, truth = clusters([30, 12, 12])
-    groups = unfamiliar_groups(features, np.flatnonzero(truth > 0))
-    assert sorted(map(sorted, groups)) == [list(range(30, 42)), list(range(42, 54))]
-    assert unfamiliar_groups(features, np.arange(2)) == []
+def test_the_first_group_is_of_the_class_that_has_no_label():
+    features, truth = clusters([36, 36, 36])
+    selector, labels = Selector(features, predictions(np.ones(108)), ()), [0, 1, 36, 37]
+    groups = selector.groups(labels)
+    assert set(truth[groups[0]]) == {2}
+    assert all(len(set(truth[group])) == 1 and not set(group) & set(labels) for group in groups)
+    assert groups[0] not in selector.groups(labels, skipped=groups[0])

@@ -15,7 +15,7 @@ function element(tag, properties, ...children) {
 }
 
 const picture = (image) => element("img", { src: `image/${image.id}`, alt: image.name });
-const shown = () => (inGroups ? (state.groups[0] ?? []) : state.suggested);
+const shown = () => (inGroups ? state.group : state.suggested);
 const busy = () => document.body.ariaBusy === "true";
 
 function chosen() {
@@ -44,8 +44,8 @@ function classButton({ name, labelled }, index) {
 
 function caption() {
   if (!inGroups) return shown()[0]?.name ?? "No unlabelled training image is left to show.";
-  if (!shown().length) return "No group of unlabelled images is unlike the known classes.";
-  return "These images are alike, and unlike the known classes. Click any that does not belong.";
+  if (!shown().length) return "Every group of similar images has an answer in it.";
+  return "Alike, and unlike the labelled images: perhaps a new class. Click any that does not belong.";
 }
 
 function drawControls() {
@@ -56,7 +56,7 @@ function drawControls() {
 async function draw() {
   $("site").textContent = state.site;
   $("progress").textContent = `${state.saved} saved in labels.csv · ${state.unlabelled} unlabelled`;
-  $("group-count").textContent = state.groups.length;
+  $("group-count").textContent = state.groups;
   $("show-single").ariaPressed = String(!inGroups);
   $("show-groups").ariaPressed = String(inGroups);
   $("question").textContent = inGroups ? "What do these images show?" : "What does this image show?";

@@ -24,7 +24,9 @@ SCARCE_DOUBT = 0.3
 
 GROUP_SIZE = 12
 SMALLEST_GROUP = 3
-MOST_GROUPS = 12
+MOST_CLUSTERS = 40
+MODEL_SAY = 0.1
+"""Distance from the labelled images tells a new class far better than the model's doubt does."""
 
 
 class Selector:
@@ -50,6 +52,7 @@ class Selector:
         geometry = Geometry(torch.tensor(features[pool], dtype=torch.float32), learn_metric=True)
         unit = normalize(geometry.ridge.whitened.numpy())
         self._pool, self._kernel = pool, unit @ unit.T
+        self._clusters = _clusters(unit)
         self._model_doubt = 1 + predictions.uncertainty[pool]
 
     def best(self, labels: Mapping[int, str], skipped: Collection[int] = ()) -> int | None:
@@ -61,6 +64,17 @@ class Selector:
         weights = (self._model_doubt * self._need(labels)).astype(covariance.dtype)
         gain = covariance**2 @ weights / (covariance.diagonal() + NOISE)
         return int(self._pool[~seen][gain[~seen].argmax()])
+
+    def groups(self, labels: Collection[int], skipped: Collection[int] = ()) -> list[list[int]]:
+        """Images that may be of a new class: the core of each cluster that has no answer in it.
+
+        The group that is least like any labelled image comes first.
+        """
+        seen = np.isin(self._pool, [*labels, *skipped])
+        nearest = self._kernel[:, np.isin(self._pool, list(labels))].max(axis=1, initial=-1)
+        fit = nearest - MODEL_SAY * self._model_doubt
+        cores = [cluster[:GROUP_SIZE] for cluster in self._clusters if not seen[cluster].any()]
+        return [self._pool[core].tolist() for core in sorted(cores, key=lambda c: fit[c].mean())]
 
     def _covariance_given(self, seen: np.ndarray) -> np.ndarray:
         kernel = self._kernel
@@ -83,18 +97,10 @@ class Selector:
         return (doubt * beliefs) @ (1 / counts)
 
 
-def unfamiliar_groups(features: np.ndarray, unfamiliar: np.ndarray) -> list[list[int]]:
-    """Clusters of the images that fit no known class: largest first, most typical image first.
-
-    Args:
-        unfamiliar: The positions of those images among ``features``.
-    """
-    rows = np.random.default_rng(0).permutation(unfamiliar)[:LARGEST_POOL]
-    if len(rows) < SMALLEST_GROUP:
-        return []
-    points = normalize(features[rows])
-    count = min(MOST_GROUPS, -(-len(rows) // GROUP_SIZE), len(np.unique(points, axis=0)))
-    distances = KMeans(count, n_init=3, random_state=0).fit_transform(points)
+def _clusters(unit: np.ndarray) -> list[np.ndarray]:
+    """The positions of each k-means cluster's members, the most typical first."""
+    count = min(MOST_CLUSTERS, -(-len(unit) // GROUP_SIZE), len(np.unique(unit, axis=0)))
+    distances = KMeans(count, n_init=2, random_state=0).fit_transform(unit)
     order = distances.min(axis=1).argsort()
-    groups = [rows[order][distances[order].argmin(axis=1) == k].tolist() for k in range(count)]
-    return sorted((g for g in groups if len(g) >= SMALLEST_GROUP), key=len, reverse=True)
+    clusters = (order[distances[order].argmin(axis=1) == index] for index in range(count))
+    return [cluster for cluster in clusters if len(cluster) >= SMALLEST_GROUP]

@@ -16,7 +16,7 @@ from tada.inference import current_model
 from tada.metrics import united
 from tada.predictions import Predictions
 from tada.taxonomy import class_key
-from tada_client.labelling.selection import GROUP_SIZE, SMALLEST_GROUP, Selector, unfamiliar_groups
+from tada_client.labelling.selection import Selector
 from tada_client.labelling.store import editing_labels
 from tada_client.site import Site
 
@@ -61,9 +61,6 @@ class Session:
         self._given = {index: sample.label for index, sample in enumerate(samples) if sample.label}
         self._classes = united([predictions.classes, declared, self._given.values()])
         self._selector = Selector(features, predictions, self._given)
-        unfamiliar = predictions.unfamiliar & np.isfinite(predictions.confidence)
-        unfamiliar[list(self._given)] = False
-        self._groups = unfamiliar_groups(features, np.flatnonzero(unfamiliar))
         self._steps: list[_Step] = []
 
     @classmethod
@@ -116,9 +113,9 @@ class Session:
 
     def view(self) -> dict[str, Any]:
         """What the page shows."""
-        labels, done = self._given | self.answers, self._done()
-        best = self._selector.best(labels, done - labels.keys())
-        groups = ([image for image in group if image not in done] for group in self._groups)
+        labels = self._given | self.answers
+        skipped = self._done() - labels.keys()
+        best, groups = self._selector.best(labels, skipped), self._selector.groups(labels, skipped)
         counts = Counter(labels.values())
         return {
             "site": self._name,
@@ -126,11 +123,8 @@ class Session:
             "unlabelled": len(self._samples) - len(labels),
             "classes": [{"name": name, "labelled": counts[name]} for name in self.classes],
             "suggested": [] if best is None else [self._describe(best)],
-            "groups": [
-                [self._describe(image) for image in group[:GROUP_SIZE]]
-                for group in groups
-                if len(group) >= SMALLEST_GROUP
-            ],
+            "groups": len(groups),
+            "group": [self._describe(image) for group in groups[:1] for image in group],
             "recent": [
                 {"image": self._describe(step.images[0]), "text": _caption(step)}
                 for step in reversed(self._steps[-RECENT:])
