@@ -76,7 +76,7 @@ def conclude(
     outcome.model.save(draft := models.folder / "incoming.safetensors")
     models.add(
         draft,
-        origin=f"{recipe.method}, {'from the shared model' if shared else 'alone'}",
+        origin=f"{recipe.method}, {'federated' if shared else 'alone'}",
         kept=outcome.decision.chosen,
         labels=results["data"]["labelled"],
         macro_f1=results["after"] and results["after"]["macro_f1"],

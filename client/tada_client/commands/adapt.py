@@ -40,7 +40,7 @@ def adapt(
 ) -> None:
     """Adapt to the site's images and labels, with no coordinator. Nothing leaves the site.
 
-    After a federation, this starts from its last shared model and uses its settings.
+    After a federation, this starts from its last shared model and settings.
     --method, --seed and --set imply --alone.
     """
     from tada.inference import current_model

@@ -26,6 +26,7 @@ class Line:
     y: Sequence[float] | np.ndarray
     radii: float | np.ndarray = 0
     """Of the dots on the line's points."""
+    joined: bool = True
 
 
 @dataclass(frozen=True)
@@ -103,8 +104,8 @@ def calibration_chart(before: Answers, after: Answers) -> Chart:
     lines = []
     for name, colour, answers in (("After", AFTER, after), ("Before", BEFORE, before)):
         images, confidence, accuracy = metrics.reliability(answers)
-        sizes = 1.5 + 5 * np.sqrt(images / images.sum())
-        lines.append(Line(name, colour, confidence, accuracy, sizes))
+        sizes = 1.5 + 8 * np.sqrt(images / images.sum())
+        lines.append(Line(name, colour, confidence, accuracy, sizes, joined=False))
     return Chart(Axis("Confidence, %"), Axis("Accuracy, %"), lines, diagonal=True)
 
 
