@@ -101,8 +101,9 @@ class Package:
 
         The parts of a class share its row of the head, and a new class starts from zero. The
         cautious head is the head as it stands before self-training. ``class/labelled`` becomes 1
-        once some site has labels for a class. ``anchors`` gathers the evidence on whether the sites
-        have any of the source's classes that nobody labelled.
+        once some site has labels for a class. ``anchors`` is the log odds that the sites
+        have any of the source's classes that nobody labelled, and ``cohesion`` is how well the
+        predicted classes cluster.
         """
         head = self.part("head")
         width, rank = head["weight"].shape[1], recipe.training.adapter_rank
@@ -119,7 +120,8 @@ class Package:
             "class/cautious_weight": weight,
             "class/cautious_bias": bias,
             "class/labelled": np.zeros(len(classes)),
-            "anchors": np.zeros(2),
+            "anchors": np.zeros(1),
+            "cohesion": np.zeros(1),
             NOISY_SUMS: np.zeros((len(classes), width + 1)),
             "adapter/shift": np.zeros(width),
             "adapter/down": down,

@@ -29,6 +29,10 @@ from tada.taxonomy import Taxonomy, class_key
 
 AUGMENTED_COPIES = 1
 
+LAPLACE_RANK_DIVISOR = 12
+"""The leading directions of features tell more about single images than those of gradients do,
+so the Laplace factor gets that much fewer of them."""
+
 WITHOUT_STATISTICS = (
     "So it has no Laplace posterior and no gradient subspaces: each site fits the posterior on its "
     "own images, and TADA's cross-domain and cross-class terms are left out."
@@ -140,7 +144,7 @@ def _from_images(
     contents.header["unfamiliar_above"] = strangeness_limit(data.plain)
     if rank := data.rank(settings):
         source, anchor = statistics.gradient_statistics(data, head, settings)
-        posterior = statistics.fit_posterior(data, head, rank)
+        posterior = statistics.fit_posterior(data, head, rank // LAPLACE_RANK_DIVISOR + 1)
         contents.parts |= {"laplace": posterior, "source": source, "anchor": anchor}
     else:
         contents.notes.append(f"The source has too few patients. {WITHOUT_STATISTICS}")

@@ -53,7 +53,7 @@ class PackageSettings(Settings):
     max_rank: PositiveInt = 32
     energy: Annotated[float, Field(gt=0, le=1)] = 0.98
     projection: bool = True
-    ridge: PositiveFloat = 1.0
+    ridge: PositiveFloat = 0.7
     epsilon: Annotated[float, Field(ge=0.01, le=100)] | None = None
     delta: Annotated[float, Field(gt=0, lt=1)] = 1e-5
     one_image_per_patient: bool = False
@@ -101,7 +101,7 @@ class PseudoLabels(Settings):
     filter_rounds: NonNegativeInt = 3
     shares: Literal["estimated", "uniform"] = "estimated"
     metric: bool = True
-    smoothing: Share = 0.9
+    smoothing: Share = 0.7
 
 
 _NO_UCDA = {"entropy": 0, "diversity": 0, "consistency": 0, "contrastive": 0}

@@ -1,50 +1,146 @@
-"""The model that a site keeps."""
+"""The guard: how far a site's model is adapted, by the site's own evidence.
 
+Self-training helps where classes form clusters, and harms where they overlap. So the site keeps a
+blend of the self-trained model and the cautious one, by how well its classes cluster. Held-out
+labels can then overrule that blend in favour of a simpler model.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tada.adaptation import candidates
+from tada.adaptation.pool import hard
 from tada.adaptation.roles import EXCLUDED
-from tada.adaptation.trainer import SEED_ROUND, Trainer
-from tada.method.familiarity import strangeness_limit
-from tada.method.ridge import LOGIT_GAP, Ridge, class_balance
-from tada.model.network import Weights, classify
-from tada.site_model import Calibration, Decision, SiteModel
+from tada.adaptation.trainer import Trainer
+from tada.model.network import Weights, adapt, classify
+from tada.site_model import Decision
+
+OVERLAPPING, CLUSTERED = 0.78, 0.86
+"""The cohesion below which classes count as overlapping, and above which as clustered."""
+
+LEAST_SHARE, MOST_SHARE = 0.3, 0.6
+"""The self-trained model's share at those two ends. With new classes, the least is 0."""
+
+SHRUNK = 0.3
+"""A labelled class has collapsed if self-training leaves it less than this part of its images."""
+
+CLEAR_LEAD = 2.0
+"""The standard errors by which a simpler model must lead on held-out labels."""
+
+LEAST_LABELS = 6
+REHEARSED_ROUNDS = 2
 
 
-def plain_model(trainer: Trainer, classes: tuple[str, ...], weights: Weights) -> SiteModel:
-    pool, geometry = trainer.pool, trainer.pool.geometry
-    possible = trainer.roles.possible(weights) & pool.allowed.any(0)
-    weights = weights | {
-        "class/bias": weights["class/bias"].masked_fill(~possible, EXCLUDED),
-        "familiar/mean": geometry.mean,
-        "familiar/scale": geometry.spread,
+@dataclass(frozen=True)
+class Verdict:
+    """The weights to keep and why; ``held_out`` has their kind's logits for held-out labels."""
+
+    weights: Weights
+    decision: Decision
+    held_out: Tensor | None = None
+
+
+def judge(trainer: Trainer, initial: Weights, trained: Weights) -> Verdict:
+    """Choose between the models from ``initial``, the source's, to the self-trained one."""
+    cautious = candidates.cautious(trainer, initial, trained)
+    share, reason = _self_trained_share(trainer, trained, cautious)
+    models = {
+        "adapted": candidates.blend(cautious, trained, share),
+        "labels-only": cautious,
+        "probe": candidates.probe(trainer, initial),
+        "source-only": initial,
     }
-    limit = strangeness_limit((geometry.features - geometry.mean) / geometry.spread)
-    decision = Decision("adapted", "The guard is off.")
-    return SiteModel(
-        trainer.network, classes, weights, Calibration(unfamiliar_above=limit), decision
+    if not trainer.roles.labelled(trained).any():
+        del models["labels-only"], models["probe"]
+    if not share:
+        del models["adapted"]
+    chosen, pool = next(iter(models)), trainer.pool
+    if pool.labelled.sum() < LEAST_LABELS or (pool.labels.sum(0) > 1).sum() < 2:
+        reason += " The site has too few labels to check that on."
+        return Verdict(models[chosen], Decision(chosen, reason))
+
+    held_out, truth = _rehearse(trainer, initial, trained, share), pool.labels[pool.labelled]
+    if (trainer.possible(trained) & ~pool.labelled_classes).any():
+        del models["probe"]  # It knows only the labelled classes, and labels cannot show the cost.
+    if (pool.labelled_classes & trainer.roles.new).any():
+        del models["source-only"]
+    right = {name: (hard(held_out[name]) * truth).sum(1) for name in models}
+    scores = {name: _macro_f1(hard(held_out[name]), truth) for name in models}
+    better = [name for name in models if _leads(right[name], right[chosen])]
+    if better:
+        best = max(better, key=scores.__getitem__)
+        reason = f"On {len(truth)} held-out labels, {best} was clearly better than {chosen}."
+        chosen = best
+    else:
+        reason += f" On {len(truth)} held-out labels, no simpler model was clearly better."
+    return Verdict(models[chosen], Decision(chosen, reason, scores), held_out[chosen])
+
+
+def _self_trained_share(trainer: Trainer, trained: Weights, cautious: Weights) -> tuple[float, str]:
+    """The self-trained model's share, from signs that need no labels, and the reason in words."""
+    pool, possible = trainer.pool, trainer.possible(trained)
+    has_new, seeded = trainer.roles.taught(trained).any(), trainer.roles.seeded(trained)
+    cohesion = float(trained["cohesion"])
+    before, after = (_class_sizes(trainer, weights, possible) for weights in (cautious, trained))
+    watched = pool.labelled_classes & trainer.roles.new & (before >= 0.1 * before.sum())
+    if (watched & (after < SHRUNK * before)).any():
+        return 0, "Self-training collapsed: a labelled class lost most of its images."
+    if seeded and not pool.geometry.resembles(trainer.network.package):
+        return 1, "The site's images are so unlike the source's that its head needed self-training."
+    clustered = min(max((cohesion - OVERLAPPING) / (CLUSTERED - OVERLAPPING), 0), 1)
+    least, most = 0 if has_new else LEAST_SHARE, 1 if seeded else MOST_SHARE
+    share = least + clustered * (most - least)
+    state = "overlap" if not clustered else "form clusters" if clustered == 1 else "partly overlap"
+    return share, (
+        f"The classes {state} (neighbouring images agree at {cohesion:.2f} of 1), "
+        f"so self-training has a share of {share:.0%} in the model."
     )
 
 
-def choose(
-    trainer: Trainer, classes: tuple[str, ...], initial: Weights, weights: Weights, done: int
-) -> SiteModel:
-    recipe, pool = trainer.recipe, trainer.pool
-    if recipe.method == "source-only" or (recipe.method == "probe" and not pool.labelled.any()):
-        return SiteModel.unadapted(trainer.network)
-    if recipe.method == "probe":
-        rows, features = pool.labelled, pool.geometry.features
-        errors = LOGIT_GAP * pool.labels[rows] - classify(initial, features[rows])
-        root = features.shape[1] ** 0.5 * pool.geometry.spread.diag()
-        weight, bias = Ridge(features[rows], root).fit(
-            errors, class_balance(pool.labels[rows]), 0.3
-        )
-        weights = initial | {
-            "class/weight": initial["class/weight"] + weight,
-            "class/bias": initial["class/bias"] + bias,
-            "class/labelled": (pool.labels.sum(0) > 0).float(),
+def _class_sizes(trainer: Trainer, weights: Weights, possible: Tensor) -> Tensor:
+    logits = classify(weights, adapt(weights, trainer.features(weights)))
+    return hard(logits.masked_fill(~possible, EXCLUDED)).sum(0)
+
+
+def _rehearse(trainer: Trainer, initial: Weights, trained: Weights, share: float) -> Weights:
+    """Each kind of model's logits for each labelled image, when made without that image's label.
+
+    The shared model has seen all the labels, so each kind is made again at the site, on the frozen
+    features. Only classes with labels here compete, since only they can be checked.
+    """
+    pool = trainer.pool
+    start = {k: v for k, v in initial.items() if not k.startswith("backbone/")}
+    start |= {"anchors": -torch.ones_like(trained["anchors"])}
+    orphans = (trainer.possible(trained) & ~pool.labelled_classes).any()
+    logits: Weights = {}
+    for fold in pool.folds():
+        blind = trainer.rehearsal(fold)
+        weights = blind.introduce(start).weights
+        cautious = candidates.cautious(blind, start, weights)
+        for round in range(REHEARSED_ROUNDS if share and not orphans else 0):
+            weights = blind.self_train(weights, round + 2).weights
+        models = {
+            "adapted": candidates.blend(cautious, weights, share),
+            "labels-only": cautious,
+            "probe": candidates.probe(blind, start),
+            "source-only": start,
         }
-        return plain_model(trainer, classes, weights)
-    for round in range(done + 1, max(recipe.rounds, SEED_ROUND + 1) + 1):
-        weights = trainer.step(weights, round).weights
-    if ((pool.labels.sum(0) > 0) & ~trainer.roles.labelled(weights)).any():
-        for round in range(recipe.rounds + 4, recipe.rounds + 7):
-            weights = trainer.step(weights, round).weights
-    return plain_model(trainer, classes, weights)
+        for name, model in models.items():
+            found = classify(model, pool.geometry.features[fold])
+            logits.setdefault(name, torch.zeros_like(pool.labels))[fold] = found
+    return {
+        k: v[pool.labelled].masked_fill(~pool.labelled_classes, EXCLUDED) for k, v in logits.items()
+    }
+
+
+def _leads(right: Tensor, other: Tensor) -> bool:
+    """A sign test on the images where two models differ."""
+    lead = right - other
+    return bool(lead.sum() > CLEAR_LEAD * lead.abs().sum().sqrt())
+
+
+def _macro_f1(answers: Tensor, truth: Tensor) -> float:
+    f1 = 2 * (answers * truth).sum(0) / (answers + truth).sum(0).clamp(min=1)
+    return round(100 * float(f1[truth.any(0)].mean()), 1)

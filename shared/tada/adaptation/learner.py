@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tada.adaptation import guard
+from tada.adaptation import finish
 from tada.adaptation.analysis import analyse
+from tada.adaptation.guard import Verdict
 from tada.adaptation.pool import Geometry, Pool, hard
 from tada.adaptation.private import patient_summands, with_noisy_means
 from tada.adaptation.roles import Roles
@@ -25,6 +26,8 @@ from tada.recipe import Recipe
 from tada.site_model import Decision, SiteModel
 from tada.taxonomy import class_key
 from tada.updates import CLASS_ROWS, NOISY_SUMS, Arrays, State, Update
+
+SHARED = Decision("adapted", "This is the shared model.")
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,6 @@ class Learner:
         device: str = "auto",
         withheld: Collection[str] = (),
         absent: Collection[str] = (),
-        noisy: bool = False,
     ) -> None:
         self._package, self._samples, self._recipe, self._cache = package, samples, recipe, cache
         self._classes, self._absent = tuple(classes), absent
@@ -117,7 +119,7 @@ class Learner:
     def predict(self, state: State) -> Predictions:
         """What the shared model says about every image."""
         weights = self._own_weights(state)
-        model = guard.plain_model(self._own, self._own_classes, weights)
+        model = finish.uncalibrated(self._own, self._own_classes, Verdict(weights, SHARED))
         return model.judge(self._features(weights))
 
     @torch.no_grad()
@@ -125,7 +127,9 @@ class Learner:
         """The site's own model, from the final shared ``state``; with None, from its data alone."""
         initial = self._own_weights(None)
         done = 0 if state is None or state.arrays[NOISY_SUMS].any() else self._recipe.rounds
-        model = guard.choose(self._own, self._own_classes, initial, self._own_weights(state), done)
+        model = finish.site_model(
+            self._own, self._own_classes, initial, self._own_weights(state), done
+        )
         frozen, features = self._features({}), self._features(model.weights)
         return Outcome(
             model,

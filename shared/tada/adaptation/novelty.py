@@ -12,8 +12,13 @@ from torch import Tensor
 from tada.adaptation.pool import Pool
 from tada.adaptation.roles import EXCLUDED
 from tada.method.neighbours import smooth
+from tada.package import Package
 
-NOVEL_SHARE = 0.3
+LIFT = 0.14
+"""How far above the middle a labelled image is expected to rank, if there are anchors."""
+
+RANK_VARIANCE = 1 / 12
+PRIOR_LOG_ODDS = 0.4
 PENALTY = 10.0
 NOVEL_Z = 0.5
 TYPICAL_Z = 1.2
@@ -21,26 +26,27 @@ TYPICAL = 0.5
 CENTRE = 0.5
 
 
-def novel_rates(pool: Pool, logits: Tensor, elsewhere: Tensor) -> Tensor:
-    """How often unlabelled images look novel, and how often held-out labelled images do.
+def anchor_log_odds(pool: Pool, logits: Tensor, new: Tensor, package: Package) -> Tensor:
+    """The log odds that the site has images of classes other than the ``new``, labelled ones.
 
-    If the labelled classes are all there is, the two rates are equal.
-
-    Args:
-        elsewhere: The classes that have labels at other sites only; ``logits`` speaks for them.
+    Rank the unlabelled images by how like the labelled ones they are. If the new classes are all
+    there is, a held-out labelled image ranks in the middle on average; otherwise higher. Before
+    that evidence, the odds favour the anchors if the site's images look like the source's.
     """
-    here, labelled = pool.labels.sum(0) > 0, pool.labelled
+    here, features = new & pool.labelled_classes, pool.geometry.features
     labels, folds = pool.labels[:, here], pool.folds()
     taught = torch.cat([labels * ~fold[:, None] for fold in folds], 1)
     head = pool.geometry.ridge.fit(taught, torch.ones_like(labels[:, 0]), PENALTY)
-    by_fold = F.linear(pool.geometry.features, *head).chunk(len(folds), 1)
-    novel = torch.zeros_like(labelled)
-    for fold, scores in zip(folds, by_fold, strict=True):
-        closeness = _closeness(torch.cat([scores, logits[:, elsewhere]], 1), pool)
-        novel |= fold & (closeness < closeness[~labelled].quantile(NOVEL_SHARE))
-    mix = logits[~labelled][:, here].softmax(1).mean(0)
-    rate = (novel.float() @ labels / labels.sum(0)) @ mix
-    return torch.stack([torch.full_like(rate, NOVEL_SHARE), rate])
+    ranks, tested = torch.zeros_like(labels[:, 0]), torch.zeros_like(labels)
+    for fold, scores in zip(folds, F.linear(features, *head).chunk(len(folds), 1), strict=True):
+        closeness = _closeness(torch.cat([scores, logits[:, new & ~here]], 1), pool)
+        unlabelled = closeness[~pool.labelled].sort().values
+        ranks[fold] = torch.searchsorted(unlabelled, closeness[fold]) / len(unlabelled)
+        tested += labels * fold[:, None] * (labels[~fold].sum(0) > 0)
+    mix = logits[~pool.labelled][:, here].softmax(1).mean(0) * tested.any(0)
+    lift = F.normalize(mix, p=1, dim=0) @ ((ranks - 0.5) @ tested / tested.sum(0).clamp(min=1))
+    evidence = tested.sum() * LIFT * (lift - LIFT / 2) / RANK_VARIANCE
+    return evidence + (PRIOR_LOG_ODDS if pool.geometry.resembles(package) else -PRIOR_LOG_ODDS)
 
 
 def seed_beliefs(
@@ -53,7 +59,8 @@ def seed_beliefs(
     source_logits = source_logits - CENTRE * source_logits[novel].mean(0).nan_to_num()
     anchored = source_logits.masked_fill(~anchors, EXCLUDED).softmax(1).square()
     taught = TYPICAL * (2 * logits).masked_fill(~labelled, EXCLUDED).softmax(1)
-    return anchored * novel[:, None] + taught * typical[:, None]
+    beliefs = anchored * novel[:, None] + taught * typical[:, None]
+    return beliefs * beliefs.amax(1, keepdim=True).square()
 
 
 def _closeness(scores: Tensor, pool: Pool) -> Tensor:

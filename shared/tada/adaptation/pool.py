@@ -11,15 +11,17 @@ from torch import Tensor
 from tada.data.sample import Sample
 from tada.method import laplace
 from tada.method.calibration import patient_folds
-from tada.method.familiarity import spread
+from tada.method.familiarity import spread, strangeness
 from tada.method.neighbours import Graph, nearest, neighbour_scatter
-from tada.method.ridge import Ridge, whiten
+from tada.method.ridge import Ridge, class_balance, whiten
+from tada.package import Package
 
 METRIC_NEIGHBOURS = 3
 GRAPH_NEIGHBOURS = 10
 SHRINKAGE = 2.0
 POSTERIOR_RANK = 32
 FOLDS = 5
+NEAR = 0.7
 
 
 class Geometry:
@@ -58,6 +60,10 @@ class Geometry:
     def graph(self) -> Graph:
         return nearest(self.ridge.whitened, GRAPH_NEIGHBOURS)
 
+    def resembles(self, package: Package) -> bool:
+        """Whether the site's usual image is well within what the source's model knows."""
+        return float(strangeness(self.features).median()) < NEAR * package.info.unfamiliar_above
+
     def posterior(self, logits: Tensor, head: Tensor) -> laplace.KroneckerPosterior:
         """The Laplace posterior of a head on these images, under a prior as wide as the head."""
         precision = 1 / head.square().mean().clamp(min=1e-8)
@@ -84,15 +90,25 @@ class Pool:
     allowed: Tensor
     named: Tensor
 
-    @property
+    @cached_property
     def labelled(self) -> Tensor:
         """Whether an image's class is known exactly."""
         return self.named & (self.allowed.sum(1) == 1)
 
-    @property
+    @cached_property
     def labels(self) -> Tensor:
         """``(samples, classes)``: one-hot, and zero for an image whose class is not known."""
         return (self.allowed & self.labelled[:, None]).float()
+
+    @cached_property
+    def labelled_classes(self) -> Tensor:
+        return self.labels.any(0)
+
+    @cached_property
+    def label_balance(self) -> Tensor:
+        """A weight for each label, of mean 1, that makes every class count the same."""
+        weights = class_balance(self.labels)
+        return weights * self.labelled.float().mean()
 
     def folds(self) -> list[Tensor]:
         """Masks that deal the labelled images out by patient."""

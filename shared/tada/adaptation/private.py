@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from tada.adaptation.trainer import Trainer, with_head
+from tada.adaptation.trainer import Trainer
 from tada.method.ridge import LOGIT_GAP
-from tada.model.network import Weights
+from tada.model.network import Weights, with_head
 from tada.source.private import means_and_counts, patient_sums
 from tada.updates import NOISY_SUMS, Arrays, State, layout
 
@@ -45,5 +45,5 @@ def with_noisy_means(trainer: Trainer, weights: Weights) -> Weights:
         weights | {"class/labelled": learnt.float()},
         torch.where(learnt[:, None], rows, weights["class/weight"]),
         torch.where(learnt, -rows @ pool.geometry.mean, weights["class/bias"]),
-        cautious=True,
+        cautious=learnt,
     )

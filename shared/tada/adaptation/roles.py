@@ -12,10 +12,6 @@ from tada.taxonomy import Taxonomy
 EXCLUDED = -1e4
 """The logit of a class that is ruled out."""
 
-EXPLAINED = 0.6
-"""The unlabelled anchors count as absent if labelled images look novel this often, relative to
-unlabelled ones."""
-
 
 @dataclass(frozen=True)
 class Roles:
@@ -43,16 +39,24 @@ class Roles:
         """The classes that some site has labels for."""
         return weights["class/labelled"] > 0.5
 
-    def unlabelled_anchors(self, weights: Weights) -> Tensor:
-        """The classes that only the source can recognise, unless the sites turned out to lack them.
+    def taught(self, weights: Weights) -> Tensor:
+        """The classes that only the sites' labels define."""
+        return self.labelled(weights) & self.new
 
-        A part counts only if none of its siblings has labels.
+    def seeded(self, weights: Weights) -> bool:
+        """Whether such classes compete with unlabelled anchors."""
+        return bool(
+            self.taught(weights).any() & (self.possible(weights) & ~self.labelled(weights)).any()
+        )
+
+    def orphans(self, labelled: Tensor) -> Tensor:
+        """The classes that only the source can recognise: unlabelled anchors.
+
+        A part counts as one if none of its siblings has labels either.
         """
-        taken = self.kinship @ (self.labelled(weights).float() @ self.kinship) > 0
-        unlabelled_novel, labelled_novel = weights["anchors"]
-        absent = (unlabelled_novel > 0) & (labelled_novel > EXPLAINED * unlabelled_novel)
-        return self.inherited & ~taken & ~absent
+        return self.inherited & (self.kinship @ (labelled.float() @ self.kinship) == 0)
 
     def possible(self, weights: Weights) -> Tensor:
-        """The classes that the model can predict."""
-        return self.labelled(weights) | self.unlabelled_anchors(weights)
+        """The labelled classes, and the orphans unless the sites turned out to lack them."""
+        labelled = self.labelled(weights)
+        return labelled | (self.orphans(labelled) & (weights["anchors"] >= 0))

@@ -10,11 +10,15 @@ from tada.adaptation.pool import Pool, hard
 from tada.adaptation.roles import EXCLUDED, Roles
 from tada.method import laplace, ucda
 from tada.method.neighbours import smooth
+from tada.method.shift import logit_offset
 from tada.model.network import Network, Weights, classify
 from tada.recipe import PseudoLabels
 
-SOURCE_SAY = 0.5
-LABEL_STRENGTH = 20.0
+SOURCE_SAY = 1.0
+ALIGN = 1
+ALIGN_SOURCE = 1
+LABEL_STRENGTH = 3.0
+SEEDED_LABEL_STRENGTH = 20.0
 SHARPNESS = 3
 CERTAINTY_POWER = 2
 
@@ -50,14 +54,18 @@ class Teacher:
 
     def teach(self, weights: Weights, adapted: Tensor, possible: Tensor, round: int) -> Targets:
         pool, settings = self._pool, self._settings
-        allowed = pool.allowed & (possible | pool.named[:, None])
+        allowed = pool.allowed & possible
         logits = classify(weights, adapted)
         if settings.teacher == "graph":
+            if ALIGN:
+                logits[:, possible] -= ALIGN * logit_offset(logits[:, possible])
             logits = logits + SOURCE_SAY * self._source_preference(weights)
         logits = logits.masked_fill(~allowed, EXCLUDED)
         certainty = self._certainty(weights, adapted, logits)
         if settings.teacher == "graph":
-            probabilities = self.spread(logits.softmax(1) * certainty[:, None] ** CERTAINTY_POWER)
+            probabilities = self.spread(
+                logits.softmax(1) * certainty[:, None] ** CERTAINTY_POWER, weights
+            )
         elif settings.teacher == "centroids":
             probabilities = _nearest_centroid(adapted, logits.softmax(1), allowed)
         else:
@@ -69,17 +77,21 @@ class Teacher:
             trust = trust * certainty
         return Targets(probabilities, certainty, trust, allowed.any(0))
 
-    def spread(self, beliefs: Tensor) -> Tensor:
+    def spread(self, beliefs: Tensor, weights: Weights) -> Tensor:
         """Let beliefs, and far more strongly labels, flow along the neighbour graph."""
         pool = self._pool
-        beliefs = torch.where(pool.labelled[:, None], LABEL_STRENGTH * pool.labels, beliefs)
+        strength = SEEDED_LABEL_STRENGTH if self._roles.seeded(weights) else LABEL_STRENGTH
+        beliefs = torch.where(pool.labelled[:, None], strength * pool.labels, beliefs)
         spread = smooth(beliefs, pool.geometry.graph, self._settings.smoothing) * pool.allowed
-        return F.normalize(F.normalize(spread, p=1) ** SHARPNESS, p=1)
+        sharpened = F.normalize(F.normalize(spread, p=1) ** SHARPNESS, p=1)
+        return torch.where(pool.labelled[:, None], pool.labels, sharpened)
 
     def _source_preference(self, weights: Weights) -> Tensor:
         """How much the frozen model prefers another class that it knows; 0 for new classes."""
         known = self._roles.inherited & self._roles.possible(weights)
         logits = self.source_logits.masked_fill(~known, EXCLUDED)
+        if known.any():
+            logits[:, known] -= ALIGN_SOURCE * logit_offset(logits[:, known])
         return (logits - logits.amax(1, keepdim=True)) * known
 
     def _certainty(self, weights: Weights, adapted: Tensor, logits: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """One round at a site: from the shared weights to the site's own."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -8,21 +8,31 @@ from torch import Tensor
 
 from tada.adaptation import novelty
 from tada.adaptation.descent import Descent
-from tada.adaptation.pool import Pool
-from tada.adaptation.roles import Roles
+from tada.adaptation.pool import Pool, hard
+from tada.adaptation.roles import EXCLUDED, Roles
 from tada.adaptation.teachers import Targets, Teacher
+from tada.method.neighbours import cohesion
 from tada.method.ridge import LOGIT_GAP, Ridge, class_balance
-from tada.model.network import Network, Weights, adapt, backbone_part, classify
+from tada.model.network import Network, Weights, adapt, backbone_part, classify, with_head
 from tada.recipe import Recipe
 
 TEST_ROUND, SEED_ROUND = 2, 3
 """When the sites test for unlabelled anchors, and when they seed them."""
 
-LABEL_WEIGHT = 5.0
+LABELS_PENALTY = 0.3
+PENALTY = 3.0
+SOURCE_PENALTY = 15.0
+"""Ridge penalties: for labels alone; with pseudo-labels; and where the source knows every class."""
+
+LABEL_WEIGHT = 10.0
+"""How many pseudo-labels a label is worth."""
+
 BACKGROUND = 2.0
-INTRODUCTION_PENALTY = 0.3
-PENALTY = 1.0
+"""How many times the labels' weight all unlabelled images have together, in keeping a new class
+from spreading over the anchors."""
+
 BALANCE = 0.5
+"""A pseudo-label's weight falls with the size of its class to this power."""
 
 
 @dataclass(frozen=True)
@@ -49,36 +59,25 @@ class Trainer:
         self._cache = cache
         self._teacher = Teacher(network, pool, roles, recipe.pseudo_labels, recipe.seed)
         self._descent = Descent(network, pool, roles, recipe)
-        self._closed_form = recipe.pseudo_labels.teacher == "graph"
+        self.closed_form = recipe.pseudo_labels.teacher == "graph"
 
-    def on(self, pool: Pool) -> "Trainer":
-        """A trainer like this one, for the same images with other labels."""
-        return Trainer(self.network, pool, self.roles, self.recipe, self._cache)
+    def rehearsal(self, hidden: Tensor) -> "Trainer":
+        """A quick trainer, without gradient steps, that does not see the labels of ``hidden``."""
+        training = self.recipe.training.model_copy(update={"steps": 0, "epochs": None})
+        recipe = self.recipe.model_copy(update={"training": training})
+        return Trainer(self.network, self.pool.hiding(hidden), self.roles, recipe, self._cache)
 
     def step(self, weights: Weights, round: int) -> Step:
         """Introduce labelled classes; then look for unlabelled anchors; then self-train."""
-        pool, roles = self.pool, self.roles
-        labelled, anchors = roles.labelled(weights), roles.unlabelled_anchors(weights)
-        fresh = (pool.labels.sum(0) > 0) & ~labelled
-        if round == 1 or fresh.any():
-            return self._introduce(weights, fresh, round)
-        adapted = adapt(weights, self.features(weights))
-        searching = self._closed_form and labelled.any() and (anchors & pool.allowed).any()
-        if searching and round == TEST_ROUND:
-            return self._test_anchors(weights, adapted)
-        possible = roles.possible(weights) if self._closed_form else roles.inherited | labelled
-        targets = self._teacher.teach(weights, adapted, possible, round)
-        everyone = torch.ones_like(pool.named)
-        if searching and round == SEED_ROUND:
-            if not pool.labelled.any():
-                return Step(weights, 0 * pool.labels, ~everyone)
-            targets = self._seeded(weights, adapted, targets)
-            weights = self._refit(weights, adapted, targets, cautious=True)
-            return Step(weights, targets.probabilities, everyone)
-        if self._closed_form:
-            weights = self._refit(weights, adapted, targets, cautious=False)
-        weights = self._descent.descend(weights, targets, round, labels_only=False)
-        return Step(weights, targets.probabilities, everyone)
+        roles, labelled = self.roles, self.roles.labelled(weights)
+        if round == 1 or (self.pool.labelled_classes & ~labelled).any():
+            return self.introduce(weights)
+        if self.closed_form and roles.taught(weights).any() and roles.orphans(labelled).any():
+            if round == TEST_ROUND:
+                return self._test_anchors(weights)
+            if round == SEED_ROUND:
+                return self._seed_anchors(weights)
+        return self.self_train(weights, round)
 
     def features(self, weights: Weights) -> Tensor:
         """The pool's standardised features under ``weights``' backbone."""
@@ -86,65 +85,88 @@ class Trainer:
             return self.pool.geometry.features
         return self.network.embed(weights, self.pool.samples, self._cache).features
 
-    def _introduce(self, weights: Weights, fresh: Tensor, round: int) -> Step:
-        """Fit the rows of classes that the shared model has no labels for yet."""
-        pool, labels = self.pool, self.pool.labels
-        step = Step(weights, labels * fresh, pool.named & fresh.any())
+    def possible(self, weights: Weights) -> Tensor:
+        """The classes that the model may predict at this site."""
+        labelled = self.roles.labelled(weights)
+        possible = self.roles.possible(weights) if self.closed_form else self.roles.inherited
+        return (possible | labelled) & self.pool.allowed.any(0)
+
+    def introduce(self, weights: Weights) -> Step:
+        """Fit the rows of the classes that the shared model has no labels for yet."""
+        pool, labelled = self.pool, self.roles.labelled(weights)
+        fresh = pool.labelled_classes & ~labelled
         if not fresh.any():
-            return step
-        if self._closed_form:
-            adapted = adapt(weights, self.features(weights))
-            errors = (LOGIT_GAP * labels - classify(weights, adapted)) * pool.labelled[:, None]
-            lacking = (self.roles.unlabelled_anchors(weights) & ~fresh).any()
-            background = lacking * BACKGROUND * pool.labelled.float().mean()
-            say = torch.where(pool.labelled, 1, background)
-            head = self._corrected(weights, adapted, errors * fresh, say, INTRODUCTION_PENALTY)
-            changed = with_head(weights, *head, cautious=True)
-        else:
-            possible = self.roles.inherited | self.roles.labelled(weights) | fresh
-            ones = torch.ones_like(labels[:, 0])
-            targets = Targets(labels, ones, ones, possible)
-            changed = self._descent.descend(weights, targets, round, labels_only=True)
-            step = replace(step, members=labels + ~self.roles.new * pool.labelled[:, None] * 0.5)
-        labelled = torch.where(fresh, 1, weights["class/labelled"])
-        return replace(step, weights=changed | {"class/labelled": labelled})
+            return self._idle(weights)
+        weights = weights | {"class/labelled": (labelled | fresh).float()}
+        if self.closed_form:
+            return self._fit_labels(weights, fresh)
+        ones = torch.ones_like(pool.labels[:, 0])
+        targets = Targets(pool.labels, ones, ones, self.possible(weights))
+        weights = self._descent.descend(weights, targets, round=1, labels_only=True)
+        return Step(weights, pool.labels, pool.named)
 
-    def _test_anchors(self, weights: Weights, adapted: Tensor) -> Step:
-        pool = self.pool
-        if not pool.labelled.any() or pool.labelled.all():
-            return Step(weights, 0 * pool.labels, torch.zeros_like(pool.named))
-        elsewhere = self.roles.labelled(weights) & (pool.labels.sum(0) == 0)
-        rates = novelty.novel_rates(pool, classify(weights, adapted), elsewhere)
-        return Step(weights | {"anchors": rates}, 0 * pool.labels, pool.labelled)
+    def self_train(self, weights: Weights, round: int) -> Step:
+        """Make pseudo-labels, fit the head to them, and take gradient steps on all the losses."""
+        adapted = adapt(weights, self.features(weights))
+        targets = self._teacher.teach(weights, adapted, self.possible(weights), round)
+        if self.closed_form:
+            weights = self._fit_targets(weights, adapted, targets)
+        weights = self._descent.descend(weights, targets, round, labels_only=False)
+        logits = classify(weights, adapted).masked_fill(~targets.possible, EXCLUDED)
+        weights |= {"cohesion": cohesion(hard(logits), self.pool.geometry.graph).reshape(1)}
+        return Step(weights, targets.probabilities, torch.ones_like(self.pool.named))
 
-    def _seeded(self, weights: Weights, adapted: Tensor, targets: Targets) -> Targets:
+    def _test_anchors(self, weights: Weights) -> Step:
+        pool, new = self.pool, self.roles.taught(weights)
+        if not (pool.labelled_classes & new).any() or pool.labelled.all():
+            return self._idle(weights)
+        logits = classify(weights, adapt(weights, self.features(weights)))
+        odds = novelty.anchor_log_odds(pool, logits, new, self.network.package)
+        return Step(weights | {"anchors": odds.reshape(1)}, 0 * pool.labels, pool.labelled)
+
+    def _seed_anchors(self, weights: Weights) -> Step:
+        """Give the anchors their first images; or if there are none, fit the labels unhindered."""
         pool, roles = self.pool, self.roles
-        beliefs = novelty.seed_beliefs(
-            pool,
-            classify(weights, adapted),
-            self._teacher.source_logits,
-            roles.labelled(weights),
-            roles.unlabelled_anchors(weights),
+        new, possible = roles.taught(weights), self.possible(weights)
+        if not (pool.labelled_classes & new).any():
+            return self._idle(weights)
+        if not (anchors := possible & ~new).any():
+            kept = ~(pool.labelled_classes & ~roles.inherited)
+            blank = weights["class/weight"] * kept[:, None], weights["class/bias"] * kept
+            return self._fit_labels(with_head(weights, *blank), pool.labelled_classes)
+        adapted = adapt(weights, self.features(weights))
+        logits, source = classify(weights, adapted), self._teacher.source_logits
+        seeds = self._teacher.spread(
+            novelty.seed_beliefs(pool, logits, source, new, anchors), weights
         )
-        spread = self._teacher.spread(beliefs * beliefs.amax(1, keepdim=True).square())
-        probabilities = torch.where(pool.labelled[:, None], pool.labels, spread)
-        return replace(targets, probabilities=probabilities, trust=probabilities.amax(1).square())
+        trust = seeds.amax(1).square()
+        weights = self._fit_targets(weights, adapted, Targets(seeds, trust, trust, possible))
+        return Step(weights, seeds, torch.ones_like(pool.named))
 
-    def _refit(
-        self, weights: Weights, adapted: Tensor, targets: Targets, *, cautious: bool
-    ) -> Weights:
-        """Move the head as little as the site's metric allows to fit the targets."""
+    def _fit_labels(self, weights: Weights, classes: Tensor) -> Step:
+        """Fit the rows of ``classes`` to the labels. This is the cautious head."""
+        pool, adapted = self.pool, adapt(weights, self.features(weights))
+        errors = (LOGIT_GAP * pool.labels - classify(weights, adapted)) * pool.labelled[:, None]
+        orphans = (self.possible(weights) & ~self.roles.labelled(weights)).any()
+        background = orphans * BACKGROUND * pool.labelled.float().mean()
+        say = torch.where(pool.labelled, pool.label_balance, background)
+        head = self._corrected(weights, adapted, errors * classes, say, LABELS_PENALTY)
+        return Step(
+            with_head(weights, *head, cautious=classes), pool.labels * classes, pool.labelled
+        )
+
+    def _fit_targets(self, weights: Weights, adapted: Tensor, targets: Targets) -> Weights:
         losses = self.recipe.losses
         pseudo = losses.pseudo_label * class_balance(targets.probabilities, BALANCE) * targets.trust
         say = torch.where(self.pool.labelled, losses.supervised * LABEL_WEIGHT, pseudo)
-        errors = LOGIT_GAP * targets.probabilities - classify(weights, adapted)
-        head = self._corrected(weights, adapted, errors * targets.possible, say, PENALTY)
-        return with_head(weights, *head, cautious=cautious)
+        errors = (LOGIT_GAP * targets.probabilities - classify(weights, adapted)) * targets.possible
+        penalty = PENALTY if self.roles.taught(weights).any() else SOURCE_PENALTY
+        return with_head(weights, *self._corrected(weights, adapted, errors, say, penalty))
 
     def _corrected(
         self, weights: Weights, adapted: Tensor, errors: Tensor, say: Tensor, penalty: float
     ) -> tuple[Tensor, Tensor]:
-        """The head plus a ridge fit of its errors.
+        """The head plus a ridge fit of its errors: the least change, in the site's metric.
 
         The adapter stays near the identity, so the frozen features' solver serves while the
         backbone is frozen. What that leaves over is among the next round's errors.
@@ -154,20 +176,5 @@ class Trainer:
         weight, bias = ridge.fit(errors, say, penalty)
         return weights["class/weight"] + weight, weights["class/bias"] + bias
 
-
-def with_head(weights: Weights, weight: Tensor, bias: Tensor, *, cautious: bool) -> Weights:
-    """``weights`` with this head. If no self-training made it, it is the cautious head too."""
-    head = {"class/weight": weight, "class/bias": bias}
-    if not cautious:
-        return weights | head
-    changed = (weight != weights["class/weight"]).any(1)
-    return (
-        weights
-        | head
-        | {
-            "class/cautious_weight": torch.where(
-                changed[:, None], weight, weights["class/cautious_weight"]
-            ),
-            "class/cautious_bias": torch.where(changed, bias, weights["class/cautious_bias"]),
-        }
-    )
+    def _idle(self, weights: Weights) -> Step:
+        return Step(weights, 0 * self.pool.labels, torch.zeros_like(self.pool.named))

@@ -53,3 +53,14 @@ def smooth(values: Tensor, graph: Graph, reach: float, steps: int = 20) -> Tenso
     for _ in range(steps):
         smoothed = reach * gathered(smoothed) / degree + (1 - reach) * values
     return smoothed
+
+
+def cohesion(members: Tensor, graph: Graph) -> Tensor:
+    """How often neighbours have the same class: 1 for always, 0 for as often as by chance.
+
+    Args:
+        members: ``(samples, classes)``, one-hot.
+    """
+    agreement = (members[graph.neighbours].mean(1) * members).sum(1).mean()
+    chance = members.mean(0).square().sum()
+    return (agreement - chance) / (1 - chance).clamp(min=1e-6)

@@ -9,6 +9,8 @@ from torch import Tensor
 LOGIT_GAP = 10.0
 """Least squares aims a class's logit this far above the others'."""
 
+BIAS_FREEDOM = 3.0
+
 
 class Ridge:
     """Fits many heads to the same features.
@@ -19,7 +21,7 @@ class Ridge:
 
     def __init__(self, features: Tensor, root: Tensor) -> None:
         self._centre, self._root = features.mean(0), root
-        self._design = F.pad(whiten(features - self._centre, root), (0, 1), value=1)
+        self._design = F.pad(whiten(features - self._centre, root), (0, 1), value=BIAS_FREEDOM)
 
     @property
     def whitened(self) -> Tensor:
@@ -43,7 +45,7 @@ class Ridge:
         else:
             solution = _solve(design.T @ design, design.T @ targets, penalty)
         weight = torch.linalg.solve_triangular(self._root, solution[:-1], upper=True).T
-        return weight, solution[-1] - weight @ self._centre
+        return weight, BIAS_FREEDOM * solution[-1] - weight @ self._centre
 
     @cached_property
     def _kernel(self) -> Tensor:

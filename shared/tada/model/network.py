@@ -35,6 +35,19 @@ def classify(weights: Weights, adapted: Tensor) -> Tensor:
     return torch.addmm(weights["class/bias"], adapted, weights["class/weight"].T)
 
 
+def with_head(
+    weights: Weights, weight: Tensor, bias: Tensor, *, cautious: Tensor | None = None
+) -> Weights:
+    """``weights`` with this head. The rows marked ``cautious`` go to the cautious head too."""
+    weights = weights | {"class/weight": weight, "class/bias": bias}
+    if cautious is None:
+        return weights
+    return weights | {
+        "class/cautious_weight": weight.where(cautious[:, None], weights["class/cautious_weight"]),
+        "class/cautious_bias": bias.where(cautious, weights["class/cautious_bias"]),
+    }
+
+
 def backbone_part(weights: Weights) -> Weights:
     """The backbone's own tensors among ``weights``, by their names in the module."""
     return {k.replace(BACKBONE, "model."): v for k, v in weights.items() if k.startswith(BACKBONE)}

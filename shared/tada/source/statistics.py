@@ -15,6 +15,7 @@ from tada.recipe import PackageSettings
 
 GRADIENTS_FOR_SUBSPACE = 1024
 FOLDS = 3
+PENALTY_RATIOS = (1, 4, 16)
 
 
 @dataclass(frozen=True)
@@ -38,24 +39,36 @@ class SourceData:
         return min(allowed, settings.max_rank, self.plain.shape[1])
 
 
-def fit_head(data: SourceData, strength: float) -> tuple[Weights, float]:
-    """A class-balanced ridge head, and its temperature from folds of held-out patients."""
+def fit_head(data: SourceData, least_penalty: float) -> tuple[Weights, float]:
+    """A class-balanced ridge head, and its temperature.
+
+    Folds of held-out patients give the temperature, and raise the penalty where classes overlap.
+    """
     features = torch.cat([data.plain[None], data.augmented])
     copies, width = len(features), features.shape[2]
-    targets = F.one_hot(data.labels, data.classes).float()
-    balance = class_balance(targets)
+    targets = LOGIT_GAP * F.one_hot(data.labels, data.classes).float()
+    balance = class_balance(targets / LOGIT_GAP)
     ridge = Ridge(features.flatten(0, 1), width**0.5 * torch.eye(width))
+    folds = patient_folds(data.patients, data.labels, FOLDS)
 
-    def fit(rows: Tensor) -> Weights:
+    def fit(rows: Tensor, penalty: float) -> Weights:
         say = (balance * rows).repeat(copies) / copies
-        weight, bias = ridge.fit(LOGIT_GAP * targets.repeat(copies, 1), say, strength)
+        weight, bias = ridge.fit(targets.repeat(copies, 1), say, penalty)
         return {"weight": weight, "bias": bias}
 
-    folds, held_out = patient_folds(data.patients, data.labels, FOLDS), torch.zeros_like(targets)
-    for fold in range(FOLDS):
-        held_out[folds == fold] = F.linear(features[-1, folds == fold], **fit(folds != fold))
-    temperature = fit_temperature(held_out, held_out.argmax(1) == data.labels, balance)
-    return fit(folds >= 0), temperature
+    def held_out(penalty: float) -> Tensor:
+        logits = torch.zeros_like(targets)
+        for fold in range(FOLDS):
+            rows = folds == fold
+            logits[rows] = F.linear(features[-1, rows], **fit(~rows, penalty))
+        return logits
+
+    tried = {penalty: held_out(penalty) for penalty in (least_penalty * r for r in PENALTY_RATIOS)}
+    penalty = min(tried, key=lambda p: float(balance @ (tried[p] - targets).square().sum(1)))
+    logits = tried[penalty]
+    return fit(folds >= 0, penalty), fit_temperature(
+        logits, logits.argmax(1) == data.labels, balance
+    )
 
 
 def fit_posterior(data: SourceData, head: Weights, rank: int) -> Weights:

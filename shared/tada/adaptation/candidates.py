@@ -1,0 +1,73 @@
+"""The models that a site can choose between, as weights."""
+
+import torch
+
+from tada.adaptation.roles import EXCLUDED
+from tada.adaptation.trainer import LABELS_PENALTY, SEED_ROUND, Trainer
+from tada.method.ridge import LOGIT_GAP, Ridge
+from tada.method.shift import class_shares
+from tada.model.network import Weights, classify, with_head
+
+OWN_ROUNDS = 1
+"""Rounds that a site adds alone, to fit the shared model to its own look and class mix."""
+
+SHARES_SAY = 0.16
+"""How far the estimated class mix moves a head fitted to labels, in its logits' spread."""
+
+SOURCE_SHARE = 0.25
+"""How much of the source's head stays in one fitted to labels of the source's own classes."""
+
+
+def probe(trainer: Trainer, initial: Weights) -> Weights:
+    """The baseline: the source's head, refitted to the site's own labels and nothing else."""
+    pool, rows = trainer.pool, trainer.pool.labelled
+    if not rows.any():
+        return initial
+    features = pool.geometry.features[rows]
+    root = features.shape[1] ** 0.5 * pool.geometry.spread.diag()
+    errors = LOGIT_GAP * pool.labels[rows] - classify(initial, features)
+    weight, bias = Ridge(features, root).fit(errors, pool.label_balance[rows], LABELS_PENALTY)
+    weights = with_head(initial, initial["class/weight"] + weight, initial["class/bias"] + bias)
+    return weights | {"class/labelled": pool.labelled_classes.float()}
+
+
+def self_trained(trainer: Trainer, weights: Weights, done: int) -> Weights:
+    """The site's model after ``done`` shared rounds, and the rest alone.
+
+    Labels that the site kept to itself enter here.
+    """
+    rounds = trainer.recipe.rounds
+    if trainer.closed_form:
+        rounds = max(rounds, SEED_ROUND + 1)
+    if (trainer.pool.labelled_classes & ~trainer.roles.labelled(weights)).any():
+        weights, done = trainer.introduce(weights).weights, 1
+    for round in range(done + 1, rounds + 1):
+        weights = trainer.step(weights, round).weights
+    cohesion = {"cohesion": weights["cohesion"]}
+    for round in range(rounds + 1, rounds + 1 + OWN_ROUNDS * trainer.closed_form):
+        weights = trainer.self_train(weights, round).weights
+    return weights | cohesion
+
+
+def cautious(trainer: Trainer, initial: Weights, trained: Weights) -> Weights:
+    """The source's network, with the head that the sites' labels gave before any self-training."""
+    known = {name: trained[name] for name in ("class/labelled", "anchors")}
+    head = trained["class/cautious_weight"], trained["class/cautious_bias"]
+    weights, possible = with_head(initial | known, *head), trainer.possible(trained)
+    if not trainer.roles.taught(trained).any():
+        return blend(weights, initial, SOURCE_SHARE)
+    if trainer.roles.seeded(trained):
+        return weights
+    # Labels were weighed as if all classes were equally common; the site's images say otherwise.
+    logits = classify(weights, trainer.pool.geometry.features)
+    unit = logits[:, possible].std(0, correction=0).mean().clamp(min=1e-6) / 1.5
+    shares = class_shares((logits / unit).masked_fill(~possible, EXCLUDED))
+    return with_head(weights, head[0], head[1] + 1.5 * SHARES_SAY * unit * shares.log())
+
+
+def blend(one: Weights, other: Weights, share: float) -> Weights:
+    """``one``, with each weight of its network moved ``share`` of the way to that of ``other``."""
+    network = ("class/weight", "class/bias", "adapter/", "backbone/")
+    return one | {
+        k: torch.lerp(v, other[k], share) for k, v in one.items() if k.startswith(network)
+    }
