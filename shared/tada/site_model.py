@@ -16,10 +16,9 @@ from tada.data.sample import Sample
 from tada.errors import TadaError
 from tada.files import Format
 from tada.method.familiarity import strangeness
-from tada.method.laplace import KroneckerPosterior, probit_logits
 from tada.model.device import pick_device
 from tada.model.embedding import features_of
-from tada.model.network import Network, Weights, adapt, classify
+from tada.model.network import NETWORK, Network, Weights, adapt, classify
 from tada.package import Package
 from tada.predictions import Predictions
 from tada.preprocessing import Preprocessing
@@ -57,8 +56,8 @@ class Calibration:
 class SiteModel:
     """A package's network with a site's weights.
 
-    Besides those of the shared state, ``weights`` holds ``familiar/`` (the mean and spread of the
-    features of known images) and may hold ``laplace/`` (the head's posterior).
+    Besides adapter, head and any tuned backbone, ``weights`` may hold ``familiar/``: the mean and
+    spread of the site's features. Without it, the familiar images are the source's.
     """
 
     network: Network
@@ -76,14 +75,13 @@ class SiteModel:
     def unadapted(cls, network: Network) -> "SiteModel":
         package = network.package
         classes = package.taxonomy.leaves
-        weights = network.tensors(package.initial_state(classes, Recipe()).arrays)
+        arrays = package.initial_state(classes, Recipe()).arrays
+        weights = network.tensors({k: v for k, v in arrays.items() if k.startswith(NETWORK)})
         parents = [package.taxonomy.parent(name) for name in classes]
         siblings = torch.tensor([parents.count(p) for p in parents], device=network.device)
         weights["class/weight"] *= siblings[:, None]
         weights["class/bias"] *= siblings
         weights["class/bias"] -= package.info.temperature * siblings.log()
-        weights["familiar/mean"] = torch.zeros_like(weights["adapter/shift"])
-        weights["familiar/scale"] = torch.ones_like(weights["adapter/shift"])
         calibration = Calibration(
             package.info.temperature, unfamiliar_above=package.info.unfamiliar_above
         )
@@ -143,13 +141,11 @@ class SiteModel:
         return self._module
 
     def logits(self, features: Tensor) -> Tensor:
-        """Logits before the temperature, shrunk by the posterior's variance where there is one."""
-        adapted = adapt(self.weights, features)
-        logits = classify(self.weights, adapted)
-        return probit_logits(self._posterior, logits, adapted) if self._posterior else logits
+        """Logits before the temperature."""
+        return classify(self.weights, adapt(self.weights, features))
 
     def strangeness(self, features: Tensor) -> Tensor:
-        mean, scale = self.weights["familiar/mean"], self.weights["familiar/scale"]
+        mean, scale = self.weights.get("familiar/mean", 0), self.weights.get("familiar/scale", 1)
         return strangeness((features - mean) / scale)
 
     def probabilities(self, features: Tensor) -> Tensor:
@@ -172,12 +168,6 @@ class SiteModel:
     @property
     def _width(self) -> int:
         return len(self.weights["adapter/shift"])
-
-    @cached_property
-    def _posterior(self) -> KroneckerPosterior | None:
-        prefix = "laplace/"
-        part = {k.removeprefix(prefix): v for k, v in self.weights.items() if k.startswith(prefix)}
-        return KroneckerPosterior(**part) if part else None
 
     @cached_property
     def _module(self) -> "_Classifier":

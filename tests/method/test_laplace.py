@@ -33,7 +33,8 @@ def fitted(request):
 def test_probit_predictive_and_its_gradient_match_laplace_torch(fitted):
     head, theirs, ours = fitted
     inputs = torch.randn(7, 6, dtype=torch.float64, requires_grad=True)
-    found = laplace.probit_logits(ours, head(inputs), inputs).softmax(1)
+    variance = ours.variances(inputs) @ ours.class_basis.square().T
+    found = (head(inputs) / (1 + math.pi / 8 * variance).sqrt()).softmax(1)
     expected = theirs(inputs, pred_type="glm", link_approx="probit")
     assert_close(found, expected)
     assert_close(*(torch.autograd.grad(p[:, 0].sum(), inputs)[0] for p in (found, expected)))

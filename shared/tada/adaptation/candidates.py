@@ -6,12 +6,13 @@ from tada.adaptation.roles import EXCLUDED
 from tada.adaptation.trainer import LABELS_PENALTY, SEED_ROUND, Trainer
 from tada.method.ridge import LOGIT_GAP, Ridge
 from tada.method.shift import class_shares
-from tada.model.network import Weights, classify, with_head
+from tada.model.network import NETWORK, Weights, classify, with_head
 
 OWN_ROUNDS = 1
 """Rounds that a site adds alone, to fit the shared model to its own look and class mix."""
 
-SHARES_SAY = 0.16
+SHARES_SHARPNESS = 1.5
+SHARES_SAY = 0.18
 """How far the estimated class mix moves a head fitted to labels, in its logits' spread."""
 
 SOURCE_SHARE = 0.25
@@ -53,21 +54,26 @@ def cautious(trainer: Trainer, initial: Weights, trained: Weights) -> Weights:
     """The source's network, with the head that the sites' labels gave before any self-training."""
     known = {name: trained[name] for name in ("class/labelled", "anchors")}
     head = trained["class/cautious_weight"], trained["class/cautious_bias"]
-    weights, possible = with_head(initial | known, *head), trainer.possible(trained)
-    if not trainer.roles.taught(trained).any():
-        return blend(weights, initial, SOURCE_SHARE)
-    if trainer.roles.seeded(trained):
+    weights = with_head(initial | known, *head)
+    return weights if trainer.roles.taught(trained).any() else blend(weights, initial, SOURCE_SHARE)
+
+
+def with_class_mix(trainer: Trainer, weights: Weights) -> Weights:
+    """Lean a head that only labels taught towards the classes that the site has most images of.
+
+    It was fitted as if all were equally common. Few labels leave the logits' scale arbitrary, so
+    they are measured by their spread.
+    """
+    if not trainer.roles.taught(weights).any() or trainer.roles.seeded(weights):
         return weights
-    # Labels were weighed as if all classes were equally common; the site's images say otherwise.
-    logits = classify(weights, trainer.pool.geometry.features)
-    unit = logits[:, possible].std(0, correction=0).mean().clamp(min=1e-6) / 1.5
-    shares = class_shares((logits / unit).masked_fill(~possible, EXCLUDED))
-    return with_head(weights, head[0], head[1] + 1.5 * SHARES_SAY * unit * shares.log())
+    logits, possible = classify(weights, trainer.pool.geometry.features), trainer.possible(weights)
+    spread = logits[:, possible].std(0, correction=0).mean().clamp(min=1e-6)
+    shares = class_shares((SHARES_SHARPNESS * logits / spread).masked_fill(~possible, EXCLUDED))
+    return weights | {"class/bias": weights["class/bias"] + SHARES_SAY * spread * shares.log()}
 
 
 def blend(one: Weights, other: Weights, share: float) -> Weights:
     """``one``, with each weight of its network moved ``share`` of the way to that of ``other``."""
-    network = ("class/weight", "class/bias", "adapter/", "backbone/")
     return one | {
-        k: torch.lerp(v, other[k], share) for k, v in one.items() if k.startswith(network)
+        k: torch.lerp(v, other[k], share) for k, v in one.items() if k.startswith(NETWORK)
     }

@@ -1,14 +1,21 @@
 """From the last shared weights to the calibrated model that a site keeps."""
 
+from dataclasses import replace
+
 from tada.adaptation import candidates, guard
-from tada.adaptation.guard import Verdict
+from tada.adaptation.pool import hard
 from tada.adaptation.roles import EXCLUDED
 from tada.adaptation.trainer import Trainer
-from tada.model.network import Weights
+from tada.method.calibration import fit_temperature
+from tada.method.familiarity import spread, strangeness_limit
+from tada.method.neighbours import agreement, cohesion
+from tada.model.network import NETWORK, Weights
 from tada.site_model import Calibration, Decision, SiteModel
 
 REVIEW_SHARE = 0.2
 """This share of the site's own images, the least confident, would be flagged for review."""
+
+CALIBRATION_NEIGHBOURS = 3
 
 
 def site_model(
@@ -17,28 +24,52 @@ def site_model(
     """The site's model by the recipe's method, after ``done`` shared rounds."""
     recipe = trainer.recipe
     if recipe.federates:
-        trained = candidates.self_trained(trainer, shared, done)
-        verdict = Verdict(trained, Decision("adapted", "The guard is off."))
+        weights = candidates.self_trained(trainer, shared, done)
+        decision = Decision("adapted", "The guard is off.")
         if recipe.guard:
-            verdict = guard.judge(trainer, initial, trained)
+            weights, decision = guard.judge(trainer, initial, weights)
     elif recipe.method == "probe" and trainer.pool.labelled.any():
+        weights = candidates.probe(trainer, initial)
         decision = Decision("probe", "The method is a linear head on the site's own labels.")
-        verdict = Verdict(candidates.probe(trainer, initial), decision)
     else:
         return SiteModel.unadapted(trainer.network)
-    return _calibrated(trainer, uncalibrated(trainer, classes, verdict), verdict)
+    return _calibrated(trainer, uncalibrated(trainer, classes, weights, decision))
 
 
-def uncalibrated(trainer: Trainer, classes: tuple[str, ...], verdict: Verdict) -> SiteModel:
+def uncalibrated(
+    trainer: Trainer, classes: tuple[str, ...], weights: Weights, decision: Decision
+) -> SiteModel:
     """A model of these weights, without the classes that it cannot predict here."""
-    weights, geometry = verdict.weights, trainer.pool.geometry
-    weights = weights | {
-        "class/bias": weights["class/bias"].masked_fill(~trainer.possible(weights), EXCLUDED),
-        "familiar/mean": geometry.mean,
-        "familiar/scale": geometry.spread,
-    }
-    return SiteModel(trainer.network, classes, weights, Calibration(), verdict.decision)
+    bias = weights["class/bias"].masked_fill(~trainer.possible(weights), EXCLUDED)
+    kept = {k: v for k, v in weights.items() if k.startswith(NETWORK)} | {"class/bias": bias}
+    return SiteModel(trainer.network, classes, kept, Calibration(), decision)
 
 
-def _calibrated(trainer: Trainer, model: SiteModel, verdict: Verdict) -> SiteModel:
-    return model
+def _calibrated(trainer: Trainer, model: SiteModel) -> SiteModel:
+    """Set the temperature and the flags from the site's training images.
+
+    A few labels give too noisy an accuracy, and for the wrong class mix. How often an image's
+    nearest neighbours get its label stands in for it. Where the source knows every class, its own
+    temperature has an equal say.
+    """
+    geometry, package = trainer.pool.geometry, trainer.network.package
+    features = trainer.features(model.weights)
+    logits = model.logits(features)
+    agreeing = agreement(hard(logits), geometry.graph.neighbours[:, :CALIBRATION_NEIGHBOURS])
+    temperature = fit_temperature(logits, agreeing, agreeing.new_ones(len(agreeing)))
+    if not trainer.roles.new.any():
+        temperature = (temperature * package.info.temperature) ** 0.5
+    confidence = (logits / temperature).softmax(1).amax(1)
+    review_below = max(0.5, float(confidence.quantile(REVIEW_SHARE)))
+
+    # Unlabelled images that are unlike the source's and form no clusters may be anything.
+    vouched = trainer.pool.named.any() or geometry.resembles(package)
+    if not vouched and cohesion(hard(logits), geometry.graph) < guard.OVERLAPPING:
+        calibration = Calibration(temperature, review_below, package.info.unfamiliar_above)
+        return replace(model, calibration=calibration)
+    mean, scale = features.mean(0), spread(features)
+    limit = strangeness_limit((features - mean) / scale)
+    weights = model.weights | {"familiar/mean": mean, "familiar/scale": scale}
+    return replace(
+        model, weights=weights, calibration=Calibration(temperature, review_below, limit)
+    )

@@ -5,8 +5,6 @@ blend of the self-trained model and the cautious one, by how well its classes cl
 labels can then overrule that blend in favour of a simpler model.
 """
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 
@@ -33,18 +31,9 @@ LEAST_LABELS = 6
 REHEARSED_ROUNDS = 2
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """The weights to keep and why; ``held_out`` has their kind's logits for held-out labels."""
-
-    weights: Weights
-    decision: Decision
-    held_out: Tensor | None = None
-
-
-def judge(trainer: Trainer, initial: Weights, trained: Weights) -> Verdict:
+def judge(trainer: Trainer, initial: Weights, trained: Weights) -> tuple[Weights, Decision]:
     """Choose between the models from ``initial``, the source's, to the self-trained one."""
-    cautious = candidates.cautious(trainer, initial, trained)
+    cautious = candidates.with_class_mix(trainer, candidates.cautious(trainer, initial, trained))
     share, reason = _self_trained_share(trainer, trained, cautious)
     models = {
         "adapted": candidates.blend(cautious, trained, share),
@@ -59,7 +48,7 @@ def judge(trainer: Trainer, initial: Weights, trained: Weights) -> Verdict:
     chosen, pool = next(iter(models)), trainer.pool
     if pool.labelled.sum() < LEAST_LABELS or (pool.labels.sum(0) > 1).sum() < 2:
         reason += " The site has too few labels to check that on."
-        return Verdict(models[chosen], Decision(chosen, reason))
+        return models[chosen], Decision(chosen, reason)
 
     held_out, truth = _rehearse(trainer, initial, trained, share), pool.labels[pool.labelled]
     if (trainer.possible(trained) & ~pool.labelled_classes).any():
@@ -75,7 +64,7 @@ def judge(trainer: Trainer, initial: Weights, trained: Weights) -> Verdict:
         chosen = best
     else:
         reason += f" On {len(truth)} held-out labels, no simpler model was clearly better."
-    return Verdict(models[chosen], Decision(chosen, reason, scores), held_out[chosen])
+    return models[chosen], Decision(chosen, reason, scores)
 
 
 def _self_trained_share(trainer: Trainer, trained: Weights, cautious: Weights) -> tuple[float, str]:

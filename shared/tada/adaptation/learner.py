@@ -10,7 +10,6 @@ from torch import Tensor
 
 from tada.adaptation import finish
 from tada.adaptation.analysis import analyse
-from tada.adaptation.guard import Verdict
 from tada.adaptation.pool import Geometry, Pool, hard
 from tada.adaptation.private import patient_summands, with_noisy_means
 from tada.adaptation.roles import Roles
@@ -119,7 +118,7 @@ class Learner:
     def predict(self, state: State) -> Predictions:
         """What the shared model says about every image."""
         weights = self._own_weights(state)
-        model = finish.uncalibrated(self._own, self._own_classes, Verdict(weights, SHARED))
+        model = finish.uncalibrated(self._own, self._own_classes, weights, SHARED)
         return model.judge(self._features(weights))
 
     @torch.no_grad()

@@ -1,6 +1,5 @@
 """The Kronecker-factored Laplace posterior over a linear head (UCDA, Eq. 4 to 6)."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -89,12 +88,6 @@ def predictive_mean(
     spread = posterior.variances(features).sqrt()
     draws = logits + (noise[:, None] * spread) @ posterior.class_basis.T
     return (draws / temperature).softmax(2).mean(0)
-
-
-def probit_logits(posterior: KroneckerPosterior, logits: Tensor, features: Tensor) -> Tensor:
-    """Logits whose softmax is the predictive mean, without sampling: the probit approximation."""
-    variance = posterior.variances(features) @ posterior.class_basis.square().T
-    return logits / (1 + math.pi / 8 * variance).sqrt()
 
 
 def certainty(predictive: Tensor) -> Tensor:

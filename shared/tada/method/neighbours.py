@@ -55,12 +55,12 @@ def smooth(values: Tensor, graph: Graph, reach: float, steps: int = 20) -> Tenso
     return smoothed
 
 
-def cohesion(members: Tensor, graph: Graph) -> Tensor:
-    """How often neighbours have the same class: 1 for always, 0 for as often as by chance.
+def agreement(members: Tensor, neighbours: Tensor) -> Tensor:
+    """The share of each sample's neighbours that have its class; ``members`` is one-hot."""
+    return (members[neighbours].mean(1) * members).sum(1)
 
-    Args:
-        members: ``(samples, classes)``, one-hot.
-    """
-    agreement = (members[graph.neighbours].mean(1) * members).sum(1).mean()
+
+def cohesion(members: Tensor, graph: Graph) -> Tensor:
+    """How often neighbours have the same class: 1 for always, 0 for as often as by chance."""
     chance = members.mean(0).square().sum()
-    return (agreement - chance) / (1 - chance).clamp(min=1e-6)
+    return (agreement(members, graph.neighbours).mean() - chance) / (1 - chance).clamp(min=1e-6)

@@ -10,6 +10,7 @@ LOGIT_GAP = 10.0
 """Least squares aims a class's logit this far above the others'."""
 
 BIAS_FREEDOM = 3.0
+"""The output at the features' mean is divided by this before it is penalised."""
 
 
 class Ridge:

@@ -22,6 +22,8 @@ from tada.package import Package
 Weights = dict[str, Tensor]
 
 BACKBONE = "backbone/"
+NETWORK = ("class/weight", "class/bias", "adapter/", BACKBONE)
+"""How the names start of the weights that predictions depend on."""
 
 
 def adapt(weights: Weights, features: Tensor) -> Tensor:
