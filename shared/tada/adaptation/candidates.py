@@ -2,7 +2,6 @@
 
 import torch
 
-from tada.adaptation.roles import EXCLUDED
 from tada.adaptation.trainer import LABELS_PENALTY, SEED_ROUND, Trainer
 from tada.method.ridge import LOGIT_GAP, Ridge
 from tada.method.shift import class_shares
@@ -59,16 +58,17 @@ def cautious(trainer: Trainer, initial: Weights, trained: Weights) -> Weights:
 
 
 def with_class_mix(trainer: Trainer, weights: Weights) -> Weights:
-    """Lean a head that only labels taught towards the classes that the site has most images of.
+    """Lean a head that labels taught towards the classes that the site has most images of.
 
     It was fitted as if all were equally common. Few labels leave the logits' scale arbitrary, so
     they are measured by their spread.
     """
-    if not trainer.roles.taught(weights).any() or trainer.roles.seeded(weights):
+    roles = trainer.roles
+    if not roles.labelled(weights).any() or roles.seeded(weights) or trainer.pool.thinly_labelled:
         return weights
-    logits, possible = classify(weights, trainer.pool.geometry.features), trainer.possible(weights)
+    logits, possible = trainer.logits(weights), trainer.possible(weights)
     spread = logits[:, possible].std(0, correction=0).mean().clamp(min=1e-6)
-    shares = class_shares((SHARES_SHARPNESS * logits / spread).masked_fill(~possible, EXCLUDED))
+    shares = class_shares(SHARES_SHARPNESS * logits / spread)
     return weights | {"class/bias": weights["class/bias"] + SHARES_SAY * spread * shares.log()}
 
 

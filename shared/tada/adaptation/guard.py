@@ -12,13 +12,13 @@ from tada.adaptation import candidates
 from tada.adaptation.pool import hard
 from tada.adaptation.roles import EXCLUDED
 from tada.adaptation.trainer import Trainer
-from tada.model.network import Weights, adapt, classify
+from tada.model.network import Weights, classify
 from tada.site_model import Decision
 
 OVERLAPPING, CLUSTERED = 0.78, 0.86
 """The cohesion below which classes count as overlapping, and above which as clustered."""
 
-LEAST_SHARE, MOST_SHARE = 0.3, 0.6
+LEAST_SHARE, MOST_SHARE = 0.2, 0.6
 """The self-trained model's share at those two ends. With new classes, the least is 0."""
 
 SHRUNK = 0.3
@@ -33,11 +33,11 @@ REHEARSED_ROUNDS = 2
 
 def judge(trainer: Trainer, initial: Weights, trained: Weights) -> tuple[Weights, Decision]:
     """Choose between the models from ``initial``, the source's, to the self-trained one."""
-    cautious = candidates.with_class_mix(trainer, candidates.cautious(trainer, initial, trained))
+    cautious = candidates.cautious(trainer, initial, trained)
     share, reason = _self_trained_share(trainer, trained, cautious)
     models = {
-        "adapted": candidates.blend(cautious, trained, share),
-        "labels-only": cautious,
+        "adapted": candidates.with_class_mix(trainer, candidates.blend(cautious, trained, share)),
+        "labels-only": candidates.with_class_mix(trainer, cautious),
         "probe": candidates.probe(trainer, initial),
         "source-only": initial,
     }
@@ -69,13 +69,15 @@ def judge(trainer: Trainer, initial: Weights, trained: Weights) -> tuple[Weights
 
 def _self_trained_share(trainer: Trainer, trained: Weights, cautious: Weights) -> tuple[float, str]:
     """The self-trained model's share, from signs that need no labels, and the reason in words."""
-    pool, possible = trainer.pool, trainer.possible(trained)
+    pool = trainer.pool
     has_new, seeded = trainer.roles.taught(trained).any(), trainer.roles.seeded(trained)
     cohesion = float(trained["cohesion"])
-    before, after = (_class_sizes(trainer, weights, possible) for weights in (cautious, trained))
+    before, after = (hard(trainer.logits(weights)).sum(0) for weights in (cautious, trained))
     watched = pool.labelled_classes & trainer.roles.new & (before >= 0.1 * before.sum())
     if (watched & (after < SHRUNK * before)).any():
         return 0, "Self-training collapsed: a labelled class lost most of its images."
+    if has_new and not seeded and pool.thinly_labelled:
+        return 0, "Each class has too few labels to keep self-training on course."
     if seeded and not pool.geometry.resembles(trainer.network.package):
         return 1, "The site's images are so unlike the source's that its head needed self-training."
     clustered = min(max((cohesion - OVERLAPPING) / (CLUSTERED - OVERLAPPING), 0), 1)
@@ -86,11 +88,6 @@ def _self_trained_share(trainer: Trainer, trained: Weights, cautious: Weights) -
         f"The classes {state} (neighbouring images agree at {cohesion:.2f} of 1), "
         f"so self-training has a share of {share:.0%} in the model."
     )
-
-
-def _class_sizes(trainer: Trainer, weights: Weights, possible: Tensor) -> Tensor:
-    logits = classify(weights, adapt(weights, trainer.features(weights)))
-    return hard(logits.masked_fill(~possible, EXCLUDED)).sum(0)
 
 
 def _rehearse(trainer: Trainer, initial: Weights, trained: Weights, share: float) -> Weights:

@@ -110,6 +110,12 @@ class Pool:
         weights = class_balance(self.labels)
         return weights * self.labelled.float().mean()
 
+    @property
+    def thinly_labelled(self) -> bool:
+        """Whether the usual labelled class has only a label or two."""
+        shots = self.labels.sum(0)[self.labelled_classes]
+        return bool(len(shots) and shots.median() < 3)
+
     def folds(self) -> list[Tensor]:
         """Masks that deal the labelled images out by patient."""
         labelled = self.labelled

@@ -85,6 +85,11 @@ class Trainer:
             return self.pool.geometry.features
         return self.network.embed(weights, self.pool.samples, self._cache).features
 
+    def logits(self, weights: Weights) -> Tensor:
+        """The model's logits for the pool, with the impossible classes ruled out."""
+        logits = classify(weights, adapt(weights, self.features(weights)))
+        return logits.masked_fill(~self.possible(weights), EXCLUDED)
+
     def possible(self, weights: Weights) -> Tensor:
         """The classes that the model may predict at this site."""
         labelled = self.roles.labelled(weights)
@@ -120,8 +125,7 @@ class Trainer:
         pool, new = self.pool, self.roles.taught(weights)
         if not (pool.labelled_classes & new).any() or pool.labelled.all():
             return self._idle(weights)
-        logits = classify(weights, adapt(weights, self.features(weights)))
-        odds = novelty.anchor_log_odds(pool, logits, new, self.network.package)
+        odds = novelty.anchor_log_odds(pool, self.logits(weights), new, self.network.package)
         return Step(weights | {"anchors": odds.reshape(1)}, 0 * pool.labels, pool.labelled)
 
     def _seed_anchors(self, weights: Weights) -> Step:
