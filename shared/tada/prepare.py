@@ -28,8 +28,9 @@ from tada.source.private import private_head
 from tada.taxonomy import Taxonomy, class_key
 
 AUGMENTED_COPIES = 1
+LEAST_PATIENTS = 20
 
-LAPLACE_RANK_DIVISOR = 12
+LAPLACE_RANK_DIVISOR = 5
 """The leading directions of features tell more about single images than those of gradients do,
 so the Laplace factor gets that much fewer of them."""
 
@@ -142,7 +143,8 @@ def _from_images(
         head, contents.header["temperature"] = statistics.fit_head(data, settings.ridge)
     contents.parts = {"features": {"mean": mean, "scale": scale}, "head": head}
     contents.header["unfamiliar_above"] = strangeness_limit(data.plain)
-    if rank := data.rank(settings):
+    if len(data.patients.unique()) >= LEAST_PATIENTS:
+        rank = data.rank(settings)
         source, anchor = statistics.gradient_statistics(data, head, settings)
         posterior = statistics.fit_posterior(data, head, rank // LAPLACE_RANK_DIVISOR + 1)
         contents.parts |= {"laplace": posterior, "source": source, "anchor": anchor}

@@ -49,11 +49,11 @@ class PackageSettings(Settings):
     """How much a package may hold of the source's data."""
 
     min_patients: PositiveInt = 5
-    patients_per_rank: PositiveFloat = 20
+    patients_per_rank: PositiveFloat = 60
     max_rank: PositiveInt = 32
     energy: Annotated[float, Field(gt=0, le=1)] = 0.98
     projection: bool = True
-    ridge: PositiveFloat = 0.7
+    ridge: PositiveFloat = 1.5
     epsilon: Annotated[float, Field(ge=0.01, le=100)] | None = None
     delta: Annotated[float, Field(gt=0, lt=1)] = 1e-5
     one_image_per_patient: bool = False
@@ -68,8 +68,8 @@ class Losses(Settings):
     diversity: NonNegativeFloat = 0.2
     consistency: NonNegativeFloat = 0.3
     contrastive: NonNegativeFloat = 0.5
-    cross_domain: NonNegativeFloat = 0.1
-    cross_class: NonNegativeFloat = 0.1
+    cross_domain: NonNegativeFloat = 0.3
+    cross_class: NonNegativeFloat = 0.003
     history: NonNegativeFloat = 0.01
 
 
@@ -80,7 +80,7 @@ class Training(Settings):
     steps: NonNegativeInt = 10
     epochs: PositiveFloat | None = None
     batch_size: Annotated[int, Field(ge=2, le=4096)] = 64
-    learning_rate: NonNegativeFloat = 1e-4
+    learning_rate: NonNegativeFloat = 3e-4
     backbone_learning_rate: NonNegativeFloat = 1e-5
     weight_decay: NonNegativeFloat = 0.0
     adapter_rank: Annotated[int, Field(ge=1, le=256)] = 8

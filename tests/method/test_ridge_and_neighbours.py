@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 from tada.method import neighbours
 from tada.method.calibration import patient_folds
-from tada.method.ridge import BIAS_FREEDOM, Ridge
+from tada.method.ridge import Ridge
 
 
 @pytest.mark.parametrize(("samples", "unused"), [(5, 0), (12, 4), (40, 0), (40, 36)])
@@ -14,10 +14,13 @@ def test_ridge_is_where_the_gradient_of_its_objective_vanishes(samples, unused):
     features, targets = torch.randn(samples, 6).double() + 1, torch.randn(samples, 3).double()
     weights = torch.rand(samples).double() * (torch.arange(samples) >= unused)
     root = torch.randn(6, 6).double().triu() + 3 * torch.eye(6)
-    head = [part.requires_grad_() for part in Ridge(features, root).fit(targets, weights, 0.3)]
+    head = [
+        part.requires_grad_()
+        for part in Ridge(features, root).fit(targets, weights, 0.3, freedom=2)
+    ]
     misfit = weights @ (F.linear(features, *head) - targets).square().sum(1)
     size = (root @ head[0].T).square().sum()
-    size += (F.linear(features.mean(0), *head) / BIAS_FREEDOM).square().sum()
+    size += (F.linear(features.mean(0), *head) / 2).square().sum()
     for gradient in torch.autograd.grad(misfit + 0.3 * size, head):
         assert_close(gradient, torch.zeros_like(gradient))
 

@@ -3,9 +3,9 @@
 import torch
 
 from tada.adaptation.trainer import LABELS_PENALTY, SEED_ROUND, Trainer
-from tada.method.ridge import LOGIT_GAP, Ridge
+from tada.method.ridge import LOGIT_GAP
 from tada.method.shift import class_shares
-from tada.model.network import NETWORK, Weights, classify, with_head
+from tada.model.network import NETWORK, Weights, classify, moved, with_head
 
 OWN_ROUNDS = 1
 """Rounds that a site adds alone, to fit the shared model to its own look and class mix."""
@@ -23,12 +23,10 @@ def probe(trainer: Trainer, initial: Weights) -> Weights:
     pool, rows = trainer.pool, trainer.pool.labelled
     if not rows.any():
         return initial
-    features = pool.geometry.features[rows]
-    root = features.shape[1] ** 0.5 * pool.geometry.spread.diag()
-    errors = LOGIT_GAP * pool.labels[rows] - classify(initial, features)
-    weight, bias = Ridge(features, root).fit(errors, pool.label_balance[rows], LABELS_PENALTY)
-    weights = with_head(initial, initial["class/weight"] + weight, initial["class/bias"] + bias)
-    return weights | {"class/labelled": pool.labelled_classes.float()}
+    errors = LOGIT_GAP * pool.labels[rows] - classify(initial, pool.geometry.features[rows])
+    ridge = pool.geometry.plain_ridge(rows)
+    weight, bias = ridge.fit(errors, pool.label_balance[rows], LABELS_PENALTY)
+    return moved(initial, weight, bias) | {"class/labelled": pool.labelled_classes.float()}
 
 
 def self_trained(trainer: Trainer, weights: Weights, done: int) -> Weights:
@@ -54,7 +52,9 @@ def cautious(trainer: Trainer, initial: Weights, trained: Weights) -> Weights:
     known = {name: trained[name] for name in ("class/labelled", "anchors")}
     head = trained["class/cautious_weight"], trained["class/cautious_bias"]
     weights = with_head(initial | known, *head)
-    return weights if trainer.roles.taught(trained).any() else blend(weights, initial, SOURCE_SHARE)
+    if trainer.roles.taught(trained).any():
+        return trainer.relearn(weights)
+    return blend(weights, initial, SOURCE_SHARE)
 
 
 def with_class_mix(trainer: Trainer, weights: Weights) -> Weights:

@@ -85,12 +85,14 @@ class Learner:
         labels = {label for row in rows if (label := samples[row].label)}
         unshared = {label for label in labels if not any(taxonomy.meanings(label, classes))}
         own = self._classes + taxonomy.classes(unshared)[len(taxonomy.leaves) :]
-        self._own, self._own_classes = self._trainer(rows, own), own
+        pool = self._pool(rows, own)
+        self._own, self._own_classes = self._trainer(pool, own, private=True), own
         secret = {class_key(label) for label in (*withheld, *unshared)}
         shared = [row for row in rows if class_key(samples[row].label or "") not in secret]
-        self._shared: Trainer | None = self._own
-        if shared != rows:
-            self._shared = self._trainer(shared, self._classes) if shared else None
+        self._shared: Trainer | None = None
+        if shared:
+            pool = pool if shared == rows else self._pool(shared, self._classes)
+            self._shared = self._trainer(pool, self._classes, private=False)
 
     @torch.no_grad()
     def train(self, state: State, round: int) -> Update:
@@ -153,19 +155,21 @@ class Learner:
             arrays[name] = shared
         return with_noisy_means(self._own, self._network.tensors(arrays))
 
-    def _trainer(self, rows: list[int], classes: Sequence[str]) -> Trainer:
+    def _trainer(self, pool: Pool, classes: Sequence[str], *, private: bool) -> Trainer:
+        roles = Roles.of(self._package.taxonomy, classes, self._network.device)
+        return Trainer(self._network, pool, roles, self._recipe, self._cache, private=private)
+
+    def _pool(self, rows: list[int], classes: Sequence[str]) -> Pool:
         samples, device = [self._samples[row] for row in rows], self._network.device
         taxonomy = self._package.taxonomy
         meanings = {label: taxonomy.meanings(label, classes) for label in self._absent}
         seen = [not any(m[c] for m in meanings.values()) for c in range(len(classes))]
         labels = {sample.label for sample in samples}
         allows = {label: taxonomy.meanings(label, classes) if label else seen for label in labels}
-        pool = Pool(
+        return Pool(
             samples,
             Geometry(self._frozen[rows], learn_metric=self._recipe.pseudo_labels.metric),
             patient_numbers(samples).to(device),
             torch.tensor([allows[sample.label] for sample in samples], device=device),
             torch.tensor([bool(sample.label) for sample in samples], device=device),
         )
-        roles = Roles.of(taxonomy, classes, device)
-        return Trainer(self._network, pool, roles, self._recipe, self._cache)

@@ -20,7 +20,7 @@ LIFT = 0.14
 RANK_VARIANCE = 1 / 12
 PRIOR_LOG_ODDS = 0.4
 PENALTY = 10.0
-NOVEL_Z = 0.5
+NOVEL_Z = 0.65
 TYPICAL_Z = 1.2
 TYPICAL = 0.5
 CENTRE = 0.5
@@ -58,12 +58,16 @@ def seed_beliefs(
     # Half of what all novel images share is taken for the laboratory's doing, not the class's.
     source_logits = source_logits - CENTRE * source_logits[novel].mean(0).nan_to_num()
     anchored = source_logits.masked_fill(~anchors, EXCLUDED).softmax(1).square()
-    taught = TYPICAL * (2 * logits).masked_fill(~labelled, EXCLUDED).softmax(1)
+    taught = TYPICAL * (4 * _standing(logits, pool)).masked_fill(~labelled, EXCLUDED).softmax(1)
     beliefs = anchored * novel[:, None] + taught * typical[:, None]
     return beliefs * beliefs.amax(1, keepdim=True).square()
 
 
-def _closeness(scores: Tensor, pool: Pool) -> Tensor:
-    """How far an image's best score stands out from the site's other images'."""
+def _standing(scores: Tensor, pool: Pool) -> Tensor:
+    """Each score, smoothed over the neighbours, in standard deviations from the site's mean."""
     scores = smooth(scores, pool.geometry.graph, 0.5, steps=5)
-    return ((scores - scores.mean(0)) / scores.std(0, correction=0).clamp(min=1e-12)).amax(1)
+    return (scores - scores.mean(0)) / scores.std(0, correction=0).clamp(min=1e-12)
+
+
+def _closeness(scores: Tensor, pool: Pool) -> Tensor:
+    return _standing(scores, pool).amax(1)

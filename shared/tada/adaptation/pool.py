@@ -56,6 +56,17 @@ class Geometry:
     def ridge(self) -> Ridge:
         return Ridge(self.features, self.root)
 
+    def plain_ridge(self, rows: Tensor) -> Ridge:
+        """A solver for ``rows`` that knows of the other images only their mean and spread."""
+        return Ridge(self.features[rows], len(self.spread) ** 0.5 * self.spread.diag(), self.mean)
+
+    def sharpened(self, rows: Tensor, penalty: float) -> Tensor:
+        """Each image's scores by a plain head's ``rows``, as if fitted in this site's metric."""
+        weight = torch.cholesky_solve((rows * self.spread.square()).T, self.root, upper=True)
+        scores = (self.features - self.mean) @ weight
+        explained = self.ridge.fit(scores, torch.ones_like(scores[:, 0]), penalty)
+        return scores - F.linear(self.features, *explained)
+
     @cached_property
     def graph(self) -> Graph:
         return nearest(self.ridge.whitened, GRAPH_NEIGHBOURS)

@@ -13,21 +13,25 @@ from tada.adaptation.roles import EXCLUDED, Roles
 from tada.adaptation.teachers import Targets, Teacher
 from tada.method.neighbours import cohesion
 from tada.method.ridge import LOGIT_GAP, Ridge, class_balance
-from tada.model.network import Network, Weights, adapt, backbone_part, classify, with_head
+from tada.model.network import Network, Weights, adapt, backbone_part, classify, moved, with_head
 from tada.recipe import Recipe
 
 TEST_ROUND, SEED_ROUND = 2, 3
 """When the sites test for unlabelled anchors, and when they seed them."""
 
 LABELS_PENALTY = 0.3
+SHARED_LABELS_PENALTY = 1.0
+SHARPEN = 1.0
 PENALTY = 3.0
+SHARED_PENALTY = 10.0
+SEED_PENALTY = 2.0
 SOURCE_PENALTY = 15.0
 """Ridge penalties: for labels alone; with pseudo-labels; and where the source knows every class."""
 
 LABEL_WEIGHT = 10.0
 """How many pseudo-labels a label is worth."""
 
-BACKGROUND = 2.0
+BACKGROUND = 4.0
 """How many times the labels' weight all unlabelled images have together, in keeping a new class
 from spreading over the anchors."""
 
@@ -53,10 +57,17 @@ class Trainer:
     """Runs the rounds of a recipe on one pool. It keeps nothing between them."""
 
     def __init__(
-        self, network: Network, pool: Pool, roles: Roles, recipe: Recipe, cache: Path
+        self,
+        network: Network,
+        pool: Pool,
+        roles: Roles,
+        recipe: Recipe,
+        cache: Path,
+        *,
+        private: bool,
     ) -> None:
         self.network, self.pool, self.roles, self.recipe = network, pool, roles, recipe
-        self._cache = cache
+        self._cache, self._private = cache, private
         self._teacher = Teacher(network, pool, roles, recipe.pseudo_labels, recipe.seed)
         self._descent = Descent(network, pool, roles, recipe)
         self.closed_form = recipe.pseudo_labels.teacher == "graph"
@@ -65,7 +76,9 @@ class Trainer:
         """A quick trainer, without gradient steps, that does not see the labels of ``hidden``."""
         training = self.recipe.training.model_copy(update={"steps": 0, "epochs": None})
         recipe = self.recipe.model_copy(update={"training": training})
-        return Trainer(self.network, self.pool.hiding(hidden), self.roles, recipe, self._cache)
+        return Trainer(
+            self.network, self.pool.hiding(hidden), self.roles, recipe, self._cache, private=True
+        )
 
     def step(self, weights: Weights, round: int) -> Step:
         """Introduce labelled classes; then look for unlabelled anchors; then self-train."""
@@ -110,12 +123,24 @@ class Trainer:
         weights = self._descent.descend(weights, targets, round=1, labels_only=True)
         return Step(weights, pool.labels, pool.named)
 
+    def relearn(self, weights: Weights) -> Weights:
+        """``weights`` fitted to the site's own labels, for a model that stays at the site."""
+        here = self.pool.labelled_classes
+        if not here.any():
+            return weights
+        if self.roles.seeded(weights):
+            kept = ~here | self.roles.inherited
+            weights = with_head(
+                weights, weights["class/weight"] * kept[:, None], weights["class/bias"] * kept
+            )
+        return self._fit_labels(weights, here).weights
+
     def self_train(self, weights: Weights, round: int) -> Step:
         """Make pseudo-labels, fit the head to them, and take gradient steps on all the losses."""
         adapted = adapt(weights, self.features(weights))
         targets = self._teacher.teach(weights, adapted, self.possible(weights), round)
         if self.closed_form:
-            weights = self._fit_targets(weights, adapted, targets)
+            weights = self._fit_targets(weights, adapted, targets, round)
         weights = self._descent.descend(weights, targets, round, labels_only=False)
         logits = classify(weights, adapted).masked_fill(~targets.possible, EXCLUDED)
         weights |= {"cohesion": cohesion(hard(logits), self.pool.geometry.graph).reshape(1)}
@@ -135,50 +160,67 @@ class Trainer:
         if not (pool.labelled_classes & new).any():
             return self._idle(weights)
         if not (anchors := possible & ~new).any():
-            kept = ~(pool.labelled_classes & ~roles.inherited)
-            blank = weights["class/weight"] * kept[:, None], weights["class/bias"] * kept
-            return self._fit_labels(with_head(weights, *blank), pool.labelled_classes)
+            return self._fit_labels(weights, pool.labelled_classes)
         adapted = adapt(weights, self.features(weights))
-        logits, source = classify(weights, adapted), self._teacher.source_logits
+        logits, source = self._novelty_scores(weights), self._teacher.source_logits
         seeds = self._teacher.spread(
             novelty.seed_beliefs(pool, logits, source, new, anchors), weights
         )
         trust = seeds.amax(1).square()
-        weights = self._fit_targets(weights, adapted, Targets(seeds, trust, trust, possible))
+        weights = self._fit_targets(
+            weights, adapted, Targets(seeds, trust, trust, possible), SEED_ROUND
+        )
         return Step(weights, seeds, torch.ones_like(pool.named))
 
-    def _fit_labels(self, weights: Weights, classes: Tensor) -> Step:
-        """Fit the rows of ``classes`` to the labels. This is the cautious head."""
-        pool, adapted = self.pool, adapt(weights, self.features(weights))
-        errors = (LOGIT_GAP * pool.labels - classify(weights, adapted)) * pool.labelled[:, None]
-        orphans = (self.possible(weights) & ~self.roles.labelled(weights)).any()
-        background = orphans * BACKGROUND * pool.labelled.float().mean()
-        say = torch.where(pool.labelled, pool.label_balance, background)
-        head = self._corrected(weights, adapted, errors * classes, say, LABELS_PENALTY)
-        return Step(
-            with_head(weights, *head, cautious=classes), pool.labels * classes, pool.labelled
-        )
+    def _novelty_scores(self, weights: Weights) -> Tensor:
+        if self._private:
+            return self.logits(weights)
+        return self.pool.geometry.sharpened(weights["class/weight"], SHARPEN)
 
-    def _fit_targets(self, weights: Weights, adapted: Tensor, targets: Targets) -> Weights:
+    def _fit_labels(self, weights: Weights, classes: Tensor) -> Step:
+        """Fit the rows of ``classes`` to the labels. This is the cautious head.
+
+        The site's metric is made of its unlabelled images, and a head fitted to so few labels in
+        it would give them away. So only a private trainer uses it here. New classes must not spread
+        over unlabelled anchors: they are held down at each unlabelled image if the trainer is
+        private, and else at the site's mean image.
+        """
+        pool, adapted = self.pool, adapt(weights, self.features(weights))
+        rows, say = pool.labelled, pool.label_balance
+        errors = (LOGIT_GAP * pool.labels - classify(weights, adapted)) * rows[:, None] * classes
+        orphans = (self.possible(weights) & ~self.roles.labelled(weights)).any()
+        held = bool(orphans and not (classes & self.roles.inherited).any())
+        if self._private:
+            say = say.where(rows, held * BACKGROUND * rows.float().mean())
+            change = self._ridge(weights, adapted).fit(errors, say, LABELS_PENALTY)
+        else:
+            ridge = pool.geometry.plain_ridge(rows)
+            change = ridge.fit(
+                errors[rows], say[rows], SHARED_LABELS_PENALTY, freedom=0 if held else 3
+            )
+        return Step(moved(weights, *change, cautious=classes), pool.labels * classes, rows)
+
+    def _fit_targets(
+        self, weights: Weights, adapted: Tensor, targets: Targets, round: int
+    ) -> Weights:
         losses = self.recipe.losses
         pseudo = losses.pseudo_label * class_balance(targets.probabilities, BALANCE) * targets.trust
         say = torch.where(self.pool.labelled, losses.supervised * LABEL_WEIGHT, pseudo)
         errors = (LOGIT_GAP * targets.probabilities - classify(weights, adapted)) * targets.possible
-        penalty = PENALTY if self.roles.taught(weights).any() else SOURCE_PENALTY
-        return with_head(weights, *self._corrected(weights, adapted, errors, say, penalty))
+        penalty = PENALTY if self._private else SHARED_PENALTY
+        if round == SEED_ROUND:
+            penalty = SEED_PENALTY
+        penalty = penalty if self.roles.taught(weights).any() else SOURCE_PENALTY
+        return moved(weights, *self._ridge(weights, adapted).fit(errors, say, penalty))
 
-    def _corrected(
-        self, weights: Weights, adapted: Tensor, errors: Tensor, say: Tensor, penalty: float
-    ) -> tuple[Tensor, Tensor]:
-        """The head plus a ridge fit of its errors: the least change, in the site's metric.
+    def _ridge(self, weights: Weights, adapted: Tensor) -> Ridge:
+        """The solver for the least change of the head, in the site's metric, that mends its errors.
 
         The adapter stays near the identity, so the frozen features' solver serves while the
         backbone is frozen. What that leaves over is among the next round's errors.
         """
         geometry = self.pool.geometry
-        ridge = Ridge(adapted, geometry.root) if backbone_part(weights) else geometry.ridge
-        weight, bias = ridge.fit(errors, say, penalty)
-        return weights["class/weight"] + weight, weights["class/bias"] + bias
+        return Ridge(adapted, geometry.root) if backbone_part(weights) else geometry.ridge
 
     def _idle(self, weights: Weights) -> Step:
         return Step(weights, 0 * self.pool.labels, torch.zeros_like(self.pool.named))

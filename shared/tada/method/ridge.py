@@ -9,48 +9,45 @@ from torch import Tensor
 LOGIT_GAP = 10.0
 """Least squares aims a class's logit this far above the others'."""
 
-BIAS_FREEDOM = 3.0
-"""The output at the features' mean is divided by this before it is penalised."""
-
 
 class Ridge:
-    """Fits many heads to the same features.
+    """Fits many heads to the same features, which it keeps centred and ``whitened`` by the metric.
 
     Args:
         root: ``(width, width)``, the metric's upper Cholesky factor: ``root' root``.
+        centre: The features' mean, unless given.
     """
 
-    def __init__(self, features: Tensor, root: Tensor) -> None:
-        self._centre, self._root = features.mean(0), root
-        self._design = F.pad(whiten(features - self._centre, root), (0, 1), value=BIAS_FREEDOM)
+    def __init__(self, features: Tensor, root: Tensor, centre: Tensor | None = None) -> None:
+        self._centre, self._root = features.mean(0) if centre is None else centre, root
+        self.whitened = whiten(features - self._centre, root)
 
-    @property
-    def whitened(self) -> Tensor:
-        """The centred features, in coordinates where the metric is the Euclidean one."""
-        return self._design[:, :-1]
+    def fit(
+        self, targets: Tensor, weights: Tensor, penalty: float, *, freedom: float = 3.0
+    ) -> tuple[Tensor, Tensor]:
+        """The ``W, b`` that minimise ``sum(weights * |x W' + b - targets|^2)`` and a penalty.
 
-    def fit(self, targets: Tensor, weights: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
-        """The ``W, b`` that minimise ``sum(weights * |x W' + b - targets|^2)`` plus ``penalty``
-        times the squares of ``root W'`` and of the output at the features' mean.
-
-        The system solved has the size of the samples or of the features, whichever is cheaper.
+        The penalty is on the squares of ``root W'``, and of the output at the centre over
+        ``freedom``; with a freedom of 0 that output is 0. The system solved has the size of the
+        samples or of the features, whichever is cheaper.
         """
         rows = weights.nonzero()[:, 0]
         scale = weights[rows, None].sqrt()
-        design, targets = scale * self._design[rows], scale * targets[rows]
-        if len(self._design) <= 2 * design.shape[1]:
-            kernel = scale * self._kernel[rows][:, rows] * scale.T
+        design = scale * F.pad(self.whitened[rows], (0, 1), value=freedom)
+        targets = scale * targets[rows]
+        if len(self.whitened) <= 2 * design.shape[1]:
+            kernel = scale * (self._kernel[rows][:, rows] + freedom**2) * scale.T
             solution = design.T @ _solve(kernel, targets, penalty)
         elif len(rows) <= design.shape[1]:
             solution = design.T @ _solve(design @ design.T, targets, penalty)
         else:
             solution = _solve(design.T @ design, design.T @ targets, penalty)
         weight = torch.linalg.solve_triangular(self._root, solution[:-1], upper=True).T
-        return weight, BIAS_FREEDOM * solution[-1] - weight @ self._centre
+        return weight, freedom * solution[-1] - weight @ self._centre
 
     @cached_property
     def _kernel(self) -> Tensor:
-        return self._design @ self._design.T
+        return self.whitened @ self.whitened.T
 
 
 def whiten(features: Tensor, root: Tensor) -> Tensor:

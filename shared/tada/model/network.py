@@ -50,6 +50,14 @@ def with_head(
     }
 
 
+def moved(
+    weights: Weights, weight: Tensor, bias: Tensor, *, cautious: Tensor | None = None
+) -> Weights:
+    """:func:`with_head`, for a change of the head."""
+    head = weights["class/weight"] + weight, weights["class/bias"] + bias
+    return with_head(weights, *head, cautious=cautious)
+
+
 def backbone_part(weights: Weights) -> Weights:
     """The backbone's own tensors among ``weights``, by their names in the module."""
     return {k.replace(BACKBONE, "model."): v for k, v in weights.items() if k.startswith(BACKBONE)}

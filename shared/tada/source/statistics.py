@@ -36,7 +36,7 @@ class SourceData:
     def rank(self, settings: PackageSettings) -> int:
         """The most dimensions that a subspace may have: far fewer than there are patients."""
         allowed = int(len(self.patients.unique()) / settings.patients_per_rank)
-        return min(allowed, settings.max_rank, self.plain.shape[1])
+        return min(max(allowed, 1), settings.max_rank, self.plain.shape[1])
 
 
 def fit_head(data: SourceData, least_penalty: float) -> tuple[Weights, float]:
@@ -98,20 +98,21 @@ def gradient_statistics(
     features, members = data.plain, F.one_hot(data.labels, data.classes).float()
     residuals = gradients.residuals(F.linear(features, **head), data.labels)
     rows = gradients.own_row_gradients(residuals, features, data.labels)
+    rank = data.rank(settings)
     some = slice(None, None, -(-len(features) // GRADIENTS_FOR_SUBSPACE))
 
-    def subspace(sampled: Tensor) -> Weights:
+    def subspace(sampled: Tensor, rank: int) -> Weights:
         if not settings.projection:
             return {}
         basis, spectrum = trajectory.principal_subspace(
-            sampled.flatten(1), energy=settings.energy, max_rank=data.rank(settings)
+            sampled.flatten(1), energy=settings.energy, max_rank=rank
         )
         return {"basis": basis.unflatten(1, sampled.shape[1:]), "spectrum": spectrum}
 
-    source = subspace(residuals[some, :, None] * features[some, None])
+    source = subspace(residuals[some, :, None] * features[some, None], max(1, rank // data.classes))
     whole = gradients.head_coordinates(residuals, features, source.get("basis"))
     source |= trajectory.moments(whole, members)._asdict()
-    anchor = subspace(rows[some])
+    anchor = subspace(rows[some], rank)
     by_class = trajectory.moments(gradients.coordinates(rows, anchor.get("basis")), members)
     anchor |= {name: value.mean(0, keepdim=True) for name, value in by_class._asdict().items()}
     return source, anchor
