@@ -14,6 +14,7 @@ from tada_sim.cli import app
 
 LEAKY = (
     "package.patients_per_rank=0.1",
+    "package.max_rank=1000",
     "package.energy=1",
     "package.ridge=0.001",
     "privacy.masking=false",
@@ -22,7 +23,7 @@ NOISY = ("privacy.epsilon=0.01", "package.patients_per_rank=1000", "package.ridg
 
 
 def audited(folder, overrides):
-    scenario = write_scenario(folder, TINY | {"rounds": 1}, train=24, test=10, size=32)
+    scenario = write_scenario(folder, TINY | {"rounds": 1}, train=32, test=10, size=32)
     options = [word for override in overrides for word in ("--set", override)]
     arguments = ["audit", str(scenario), "--out", str(folder / "audit"), *options]
     CliRunner().invoke(app, arguments, catch_exceptions=False)
