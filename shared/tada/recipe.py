@@ -53,7 +53,7 @@ class PackageSettings(Settings):
     max_rank: PositiveInt = 32
     energy: Annotated[float, Field(gt=0, le=1)] = 0.98
     projection: bool = True
-    ridge: PositiveFloat = 1.5
+    ridge: PositiveFloat = 2.5
     epsilon: Annotated[float, Field(ge=0.01, le=100)] | None = None
     delta: Annotated[float, Field(gt=0, lt=1)] = 1e-5
     one_image_per_patient: bool = False
@@ -77,10 +77,10 @@ class Training(Settings):
     """The gradient steps that a site takes in a round."""
 
     depth: Literal["head", "all"] | PositiveInt = "head"
-    steps: NonNegativeInt = 10
+    steps: NonNegativeInt = 6
     epochs: PositiveFloat | None = None
     batch_size: Annotated[int, Field(ge=2, le=4096)] = 64
-    learning_rate: NonNegativeFloat = 3e-4
+    learning_rate: NonNegativeFloat = 1e-4
     backbone_learning_rate: NonNegativeFloat = 1e-5
     weight_decay: NonNegativeFloat = 0.0
     adapter_rank: Annotated[int, Field(ge=1, le=256)] = 8

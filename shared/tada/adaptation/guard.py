@@ -5,6 +5,7 @@ blend of the self-trained model and the cautious one, by how well its classes cl
 labels can then overrule that blend in favour of a simpler model.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,10 +17,12 @@ from tada.model.network import Weights, classify
 from tada.site_model import Decision
 
 OVERLAPPING, CLUSTERED = 0.78, 0.86
-"""The cohesion below which classes count as overlapping, and above which as clustered."""
-
-LEAST_SHARE, MOST_SHARE = 0.2, 0.6
-"""The self-trained model's share at those two ends. With new classes, the least is 0."""
+COHESIONS = (OVERLAPPING, CLUSTERED, 0.91, 0.95)
+KNOWN_SHARES = (0.25, 0.6, 0.6, 0.9)
+TAUGHT_SHARES = (0, 0.7, 0.7, 0.7)
+SEEDED_SHARES = (0, 1, 1, 1)
+"""The self-trained model's share at each of these cohesions: where the source knows every class,
+where labels teach new ones, and where those compete with unlabelled anchors."""
 
 SHRUNK = 0.3
 """A labelled class has collapsed if self-training leaves it less than this part of its images."""
@@ -78,12 +81,14 @@ def _self_trained_share(trainer: Trainer, trained: Weights, cautious: Weights) -
         return 0, "Self-training collapsed: a labelled class lost most of its images."
     if has_new and not seeded and pool.thinly_labelled:
         return 0, "Each class has too few labels to keep self-training on course."
-    if seeded and not pool.geometry.resembles(trainer.network.package):
+    foreign = not pool.geometry.resembles(trainer.network.package)
+    if foreign and seeded:
         return 1, "The site's images are so unlike the source's that its head needed self-training."
-    clustered = min(max((cohesion - OVERLAPPING) / (CLUSTERED - OVERLAPPING), 0), 1)
-    least, most = 0 if has_new else LEAST_SHARE, 1 if seeded else MOST_SHARE
-    share = least + clustered * (most - least)
-    state = "overlap" if not clustered else "form clusters" if clustered == 1 else "partly overlap"
+    if foreign and cohesion < OVERLAPPING and not pool.named.any():
+        return 0, "The site's images are unlike the source's, and form no clusters to learn from."
+    shares = SEEDED_SHARES if seeded else TAUGHT_SHARES if has_new else KNOWN_SHARES
+    share = float(np.interp(cohesion, COHESIONS, shares))
+    state = "form clusters" if cohesion >= CLUSTERED else "overlap"
     return share, (
         f"The classes {state} (neighbouring images agree at {cohesion:.2f} of 1), "
         f"so self-training has a share of {share:.0%} in the model."

@@ -14,13 +14,8 @@ from tada.method.shift import logit_offset
 from tada.model.network import Network, Weights, classify
 from tada.recipe import PseudoLabels
 
-SOURCE_SAY = 1.0
-ALIGN = 1
-ALIGN_SOURCE = 1
-LABEL_STRENGTH = 3.0
-SEEDED_LABEL_STRENGTH = 20.0
-SHARPNESS = 3
-CERTAINTY_POWER = 2
+LABEL_STRENGTH, SEEDED_LABEL_STRENGTH = 3.0, 20.0
+"""How many beliefs a label outweighs on the graph. Seeded beliefs are mere guesses."""
 
 
 @dataclass(frozen=True)
@@ -57,15 +52,11 @@ class Teacher:
         allowed = pool.allowed & possible
         logits = classify(weights, adapted)
         if settings.teacher == "graph":
-            if ALIGN:
-                logits[:, possible] -= ALIGN * logit_offset(logits[:, possible])
-            logits = logits + SOURCE_SAY * self._source_preference(weights)
+            logits = _recentred(logits, possible) + self._source_preference(weights)
         logits = logits.masked_fill(~allowed, EXCLUDED)
         certainty = self._certainty(weights, adapted, logits)
         if settings.teacher == "graph":
-            probabilities = self.spread(
-                logits.softmax(1) * certainty[:, None] ** CERTAINTY_POWER, weights
-            )
+            probabilities = self.spread(logits.softmax(1) * certainty[:, None], weights)
         elif settings.teacher == "centroids":
             probabilities = _nearest_centroid(adapted, logits.softmax(1), allowed)
         else:
@@ -83,15 +74,13 @@ class Teacher:
         strength = SEEDED_LABEL_STRENGTH if self._roles.seeded(weights) else LABEL_STRENGTH
         beliefs = torch.where(pool.labelled[:, None], strength * pool.labels, beliefs)
         spread = smooth(beliefs, pool.geometry.graph, self._settings.smoothing) * pool.allowed
-        sharpened = F.normalize(F.normalize(spread, p=1) ** SHARPNESS, p=1)
+        sharpened = F.normalize(F.normalize(spread, p=1).square(), p=1)
         return torch.where(pool.labelled[:, None], pool.labels, sharpened)
 
     def _source_preference(self, weights: Weights) -> Tensor:
         """How much the frozen model prefers another class that it knows; 0 for new classes."""
         known = self._roles.inherited & self._roles.possible(weights)
-        logits = self.source_logits.masked_fill(~known, EXCLUDED)
-        if known.any():
-            logits[:, known] -= ALIGN_SOURCE * logit_offset(logits[:, known])
+        logits = _recentred(self.source_logits, known).masked_fill(~known, EXCLUDED)
         return (logits - logits.amax(1, keepdim=True)) * known
 
     def _certainty(self, weights: Weights, adapted: Tensor, logits: Tensor) -> Tensor:
@@ -119,6 +108,12 @@ class Teacher:
         frozen = (source * (chosen @ self._roles.kinship)).sum(1)
         silent = ~(chosen.bool() & self._roles.inherited).any(1) | (round > settings.filter_rounds)
         return ucda.agreed(torch.where(silent, 1, frozen), adapted, settings.threshold)
+
+
+def _recentred(logits: Tensor, classes: Tensor) -> Tensor:
+    """The logits of ``classes`` without what the site's look adds to all of them."""
+    offset = torch.zeros_like(logits[0]).masked_scatter(classes, logit_offset(logits[:, classes]))
+    return logits - offset
 
 
 def _nearest_centroid(features: Tensor, probabilities: Tensor, allowed: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ LABELS_PENALTY = 0.3
 SHARED_LABELS_PENALTY = 1.0
 SHARPEN = 1.0
 PENALTY = 3.0
-SHARED_PENALTY = 10.0
+SHARED_PENALTY = 13.0
 SEED_PENALTY = 2.0
 SOURCE_PENALTY = 15.0
 """Ridge penalties: for labels alone; with pseudo-labels; and where the source knows every class."""

@@ -105,7 +105,7 @@ def gradient_statistics(
         if not settings.projection:
             return {}
         basis, spectrum = trajectory.principal_subspace(
-            sampled.flatten(1), energy=settings.energy, max_rank=rank
+            _clipped(sampled.flatten(1)), energy=settings.energy, max_rank=rank
         )
         return {"basis": basis.unflatten(1, sampled.shape[1:]), "spectrum": spectrum}
 
@@ -116,3 +116,9 @@ def gradient_statistics(
     by_class = trajectory.moments(gradients.coordinates(rows, anchor.get("basis")), members)
     anchor |= {name: value.mean(0, keepdim=True) for name, value in by_class._asdict().items()}
     return source, anchor
+
+
+def _clipped(sampled: Tensor) -> Tensor:
+    """No gradient longer than the median: else a few misfit images would be the subspace."""
+    lengths = sampled.norm(dim=1, keepdim=True).clamp(min=1e-12)
+    return sampled * (lengths.median() / lengths).clamp(max=1)

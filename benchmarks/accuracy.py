@@ -1,0 +1,182 @@
+"""The tables of docs/accuracy.md, on the scenarios and real images beside the project.
+
+    python benchmarks/accuracy.py --out runs/bench
+
+Every run goes through the simulator, with the default privacy. Each result is kept in OUT as soon
+as it is measured, so an interrupted benchmark goes on, and all runs share one feature cache.
+"""
+
+import argparse
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import mean, pstdev
+
+import torch
+import yaml
+
+from tada.files import write_whole
+from tada_sim.run import simulate
+
+SCENARIOS = Path(__file__).resolve().parents[2] / "shared" / "scenarios"
+NAMES = ("skin", "colon", "lung", "slides", "stain")
+LOSSES = (
+    *("pseudo_label", "entropy", "diversity", "consistency", "contrastive"),
+    *("cross_domain", "cross_class", "history"),
+)
+WHOLE_NETWORK = (
+    "model={backbone: resnet18.a1_in1k, size: 112}",
+    "training={depth: all, epochs: 1, batch_size: 32, learning_rate: 0.001, "
+    "backbone_learning_rate: 0.0001}",
+    "rounds=6",
+)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A row of a table. ``data`` is "given", "all labels" or "pooled"."""
+
+    name: str
+    overrides: tuple[str, ...] = ()
+    data: str = "given"
+    shots: int | None = None
+
+
+AUTO = Variant("auto")
+METHODS = [Variant(m, (f"method={m}",)) for m in ("source-only", "probe", "shot", "ucda", "tada")]
+TABLES: dict[str, tuple[Sequence[str], Sequence[Variant]]] = {
+    "default": (NAMES, [AUTO]),
+    "methods": (NAMES, [*METHODS, AUTO, Variant("auto, all labels", data="all labels")]),
+    "federation": (
+        ("colon", "lung"),
+        [Variant("alone", ("privacy.min_sites=9",)), AUTO, Variant("pooled", data="pooled")],
+    ),
+    "shots": (
+        ("skin", "colon"),
+        [Variant(f"{v.name}, 5 shots", v.overrides, shots=5) for v in (*METHODS[1:], AUTO)],
+    ),
+    "ablation": (
+        ("skin", "colon", "slides"),
+        [
+            AUTO,
+            *(Variant(f"no {term}", (f"losses.{term}=0",)) for term in LOSSES),
+            Variant("no Laplace weights", ("pseudo_labels.laplace=false",)),
+            Variant("with the two-model filter", ("pseudo_labels.threshold=0.8",)),
+            Variant("no projection", ("package.projection=false",)),
+            Variant("no gradient steps", ("training.steps=0",)),
+            Variant("no metric", ("pseudo_labels.metric=false",)),
+            Variant("no smoothing", ("pseudo_labels.smoothing=0",)),
+            Variant("no guard", ("guard=false",)),
+        ],
+    ),
+    "depth": (
+        ("skin",),
+        [Variant(f"{m}, ResNet-18", (f"method={m}", *WHOLE_NETWORK)) for m in ("ucda", "tada")],
+    ),
+}
+
+
+def read_csv(path: Path) -> list[dict[str, str]]:
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def make(name: str, seed: int, variant: Variant, folder: Path) -> Path:
+    """Write the scenario, with its sites' tables changed as the variant says."""
+    shots = [] if variant.shots is None else [f"--shots={variant.shots}"]
+    command = [sys.executable, str(SCENARIOS / "make.py"), name, f"--seed={seed}", *shots]
+    subprocess.run([*command, f"--out={folder}"], check=True, stdout=subprocess.DEVNULL)
+    scenario = yaml.safe_load((folder / "scenario.yaml").read_text())
+    tables = {site["data"]: read_csv(folder / site["data"]) for site in scenario["sites"]}
+    if variant.data == "all labels":
+        truth = {row["path"]: row["label"] for row in read_csv(folder / "truth.csv")}
+        tables = {k: [r | {"label": truth[r["path"]]} for r in v] for k, v in tables.items()}
+    if variant.data == "pooled":
+        scenario["sites"] = [{"name": "pooled", "data": "pooled.csv"}]
+        tables = {"pooled.csv": [row for rows in tables.values() for row in rows]}
+    for table, rows in tables.items():
+        with (folder / table).open("w", newline="") as file:
+            writer = csv.DictWriter(file, list(rows[0]))
+            writer.writeheader()
+            writer.writerows(rows)
+    write_whole(folder / "scenario.yaml", yaml.safe_dump(scenario))
+    return folder / "scenario.yaml"
+
+
+def errors_caught(folder: Path, run: Path) -> float:
+    """The percentage of the test errors that are among the most uncertain fifth of the images."""
+    truth = {row["path"]: row["label"] for row in read_csv(folder / "truth.csv")}
+    rows = [row for path in run.glob("sites/*/predictions.csv") for row in read_csv(path)]
+    rows = sorted((r for r in rows if r["split"] == "test"), key=lambda r: -float(r["uncertainty"]))
+    wrong = [row["label"] != truth[row["path"]] for row in rows]
+    return 100 * sum(wrong[: len(rows) // 5]) / sum(wrong) if any(wrong) else 100
+
+
+def measure(job: tuple[Variant, str, int], out: Path, cache: Path) -> dict[str, float]:
+    variant, name, seed = job
+    kept = out / "results" / f"{name} {seed} {variant.name}.json"
+    if not kept.exists():
+        folder = out / "scratch" / kept.stem
+        scenario, overrides = make(name, seed, variant, folder), [f"cache={cache}"]
+        results = simulate(
+            scenario, folder / "run", seed=seed, overrides=[*overrides, *variant.overrides]
+        )
+        scores = {
+            k: results["after"][k] for k in ("macro_f1", "balanced_accuracy", "calibration_error")
+        }
+        write_whole(kept, json.dumps(scores | {"caught": errors_caught(folder, folder / "run")}))
+        shutil.rmtree(folder)
+    return json.loads(kept.read_text())
+
+
+def print_table(title: str, names: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    lines = [[title, *(f"`{name}`" for name in names)], ["---"] * (len(names) + 1), *rows]
+    print("\n".join(f"| {' | '.join(line)} |" for line in lines), end="\n\n", flush=True)
+
+
+def spread(results: Sequence[dict[str, float]], score: str) -> str:
+    values = [result[score] for result in results]
+    return f"{mean(values):.1f}" + (f" ± {pstdev(values):.1f}" if len(values) > 1 else "")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--cache", type=Path, help="the feature cache; by default OUT/cache")
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=[*TABLES])
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
+    parser.add_argument("--workers", type=int, default=2, help="runs at once, one thread each")
+    options = parser.parse_args()
+    out = options.out.absolute()
+    run = partial(measure, out=out, cache=(options.cache or out / "cache").absolute())
+    with ProcessPoolExecutor(
+        options.workers, get_context("spawn"), torch.set_num_threads, (1,)
+    ) as pool:
+        for table in options.tables:
+            names, variants = TABLES[table]
+            seeds = options.seeds[:1] if table == "depth" else options.seeds
+            jobs = [
+                (variant, name, seed) for seed in seeds for variant in variants for name in names
+            ]
+            found = dict(zip(jobs, pool.map(run, jobs), strict=True))
+            scores = ["macro_f1"]
+            scores += ["balanced_accuracy"] * (table in ("default", "depth"))
+            scores += ["calibration_error", "caught"] * (table == "default")
+            for score in scores:
+                rows = (
+                    [v.name, *(spread([found[v, n, s] for s in seeds], score) for n in names)]
+                    for v in variants
+                )
+                print_table(f"{table}: {score}", names, rows)
+
+
+if __name__ == "__main__":
+    main()

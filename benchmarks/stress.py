@@ -1,0 +1,75 @@
+"""Never worse: the default against the better of `source-only` and `probe`, on hard sites.
+
+    python benchmarks/stress.py --out runs/bench
+
+Each site adapts alone, so no other site's labels help it. Results are kept in OUT as they come.
+"""
+
+import argparse
+import json
+from functools import cache, partial
+from pathlib import Path
+from statistics import mean
+
+from sklearn.metrics import f1_score
+from stress_cases import Case, cases, sources
+
+from tada.adaptation.learner import Learner
+from tada.files import write_whole
+from tada.package import Package
+from tada.prepare import prepare
+from tada.recipe import Method, Recipe
+
+METHODS: tuple[Method, ...] = ("source-only", "probe", "auto")
+
+
+def prepared(source: str, out: Path, features: Path) -> Package:
+    path = out / f"{source}.safetensors"
+    if path.exists():
+        return Package.load(path)
+    images, taxonomy = sources()[source]
+    return prepare(images, Recipe(taxonomy=taxonomy), path, cache=features)
+
+
+def macro_f1(case: Case, package: Package, recipe: Recipe, features: Path) -> float:
+    labels = (s.label for s in case.samples if s.label and s.split == "train")
+    learner = Learner(
+        package, case.samples, recipe, package.taxonomy.classes(labels), cache=features
+    )
+    answers = zip(case.samples, learner.finish(None).after.labels, strict=True)
+    truth, guess = zip(
+        *((s.label, label) for s, label in answers if s.split == "test"), strict=True
+    )
+    return 100 * f1_score(truth, guess, labels=sorted(set(truth)), average="macro")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--cache", type=Path, help="the feature cache; by default OUT/cache")
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
+    options = parser.parse_args()
+    out, features = options.out / "stress", options.cache or options.out / "cache"
+    package = cache(partial(prepared, out=out, features=features))
+    gains: dict[str, list[float]] = {}
+    for seed in options.seeds:
+        for case in cases(seed, out):
+            kept = out / f"{case.name.replace(':', ' to ')} {seed}.json"
+            if not kept.exists():
+                recipes = (Recipe(method=method, seed=seed) for method in METHODS)
+                scores = [macro_f1(case, package(case.source), r, features) for r in recipes]
+                write_whole(kept, json.dumps(scores))
+            *baselines, ours = json.loads(kept.read_text())
+            gains.setdefault(case.name, []).append(ours - max(baselines))
+    for name, values in gains.items():
+        print(f"{name:45} {mean(values):+6.1f}   ", *(f"{value:+5.1f}" for value in values))
+    every = [value for values in gains.values() for value in values]
+    for unit, values in (("cases", [*map(mean, gains.values())]), ("single runs", every)):
+        print(
+            f"{len(values)} {unit}: mean gain {mean(values):+.1f}, worst {min(values):+.1f}; "
+            f"{sum(v < -2 for v in values)} lose over 2 points, {sum(v < -5 for v in values)} over 5"
+        )
+
+
+if __name__ == "__main__":
+    main()
