@@ -67,7 +67,8 @@ def main() -> None:
     for unit, values in (("cases", [*map(mean, gains.values())]), ("single runs", every)):
         print(
             f"{len(values)} {unit}: mean gain {mean(values):+.1f}, worst {min(values):+.1f}; "
-            f"{sum(v < -2 for v in values)} lose over 2 points, {sum(v < -5 for v in values)} over 5"
+            f"{sum(v < -2 for v in values)} lose over 2 points, "
+            f"{sum(v < -5 for v in values)} over 5"
         )
 
 

@@ -154,7 +154,7 @@ def split(images: Sequence[Sample], rng: np.random.Generator) -> tuple[list[Samp
 def labelled(
     train: list[Sample], shots: int, classes: Sequence[str], size: int, rng: np.random.Generator
 ) -> list[Sample]:
-    """At most ``size`` rows, with labels for ``shots`` of each of ``classes``, or of every class."""
+    """At most ``size`` rows, with labels for ``shots`` of each of ``classes``, or of all."""
     order = [train[row] for row in rng.permutation(len(train))]
     names = classes or sorted({str(image.label) for image in train})
     shown = [image for name in names for image in only(order, [name])[:shots]]

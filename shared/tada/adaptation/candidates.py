@@ -7,9 +7,6 @@ from tada.method.ridge import LOGIT_GAP
 from tada.method.shift import class_shares
 from tada.model.network import NETWORK, Weights, classify, moved, with_head
 
-OWN_ROUNDS = 1
-"""Rounds that a site adds alone, to fit the shared model to its own look and class mix."""
-
 SHARES_SHARPNESS = 1.5
 SHARES_SAY = 0.18
 """How far the estimated class mix moves a head fitted to labels, in its logits' spread."""
@@ -30,7 +27,7 @@ def probe(trainer: Trainer, initial: Weights) -> Weights:
 
 
 def self_trained(trainer: Trainer, weights: Weights, done: int) -> Weights:
-    """The site's model after ``done`` shared rounds, and the rest alone.
+    """The site's model after ``done`` shared rounds, the rest alone, and a last one of its own.
 
     Labels that the site kept to itself enter here.
     """
@@ -41,10 +38,9 @@ def self_trained(trainer: Trainer, weights: Weights, done: int) -> Weights:
         weights, done = trainer.introduce(weights).weights, 1
     for round in range(done + 1, rounds + 1):
         weights = trainer.step(weights, round).weights
-    cohesion = {"cohesion": weights["cohesion"]}
-    for round in range(rounds + 1, rounds + 1 + OWN_ROUNDS * trainer.closed_form):
-        weights = trainer.self_train(weights, round).weights
-    return weights | cohesion
+    if not trainer.closed_form:
+        return weights
+    return trainer.self_train(weights, rounds + 1).weights | {"cohesion": weights["cohesion"]}
 
 
 def cautious(trainer: Trainer, initial: Weights, trained: Weights) -> Weights:

@@ -20,10 +20,10 @@ LIFT = 0.14
 RANK_VARIANCE = 1 / 12
 PRIOR_LOG_ODDS = 0.4
 PENALTY = 10.0
-NOVEL_Z = 0.65
-TYPICAL_Z = 1.2
-TYPICAL = 0.5
-CENTRE = 0.5
+
+NOVEL, TYPICAL = 0.65, 1.2
+"""An image is novel if none of its scores for the labelled classes stands this many standard
+deviations above the site's mean, and typical if one stands this many above it."""
 
 
 def anchor_log_odds(pool: Pool, logits: Tensor, new: Tensor, package: Package) -> Tensor:
@@ -54,11 +54,11 @@ def seed_beliefs(
 ) -> Tensor:
     """First beliefs: the source head's for novel images, and the new head's for typical ones."""
     closeness = _closeness(logits[:, labelled], pool)
-    novel, typical = closeness < NOVEL_Z, closeness > TYPICAL_Z
+    novel, typical = closeness < NOVEL, closeness > TYPICAL
     # Half of what all novel images share is taken for the laboratory's doing, not the class's.
-    source_logits = source_logits - CENTRE * source_logits[novel].mean(0).nan_to_num()
+    source_logits = source_logits - source_logits[novel].mean(0).nan_to_num() / 2
     anchored = source_logits.masked_fill(~anchors, EXCLUDED).softmax(1).square()
-    taught = TYPICAL * (4 * _standing(logits, pool)).masked_fill(~labelled, EXCLUDED).softmax(1)
+    taught = (4 * _standing(logits, pool)).masked_fill(~labelled, EXCLUDED).softmax(1) / 2
     beliefs = anchored * novel[:, None] + taught * typical[:, None]
     return beliefs * beliefs.amax(1, keepdim=True).square()
 

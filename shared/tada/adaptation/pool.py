@@ -60,11 +60,11 @@ class Geometry:
         """A solver for ``rows`` that knows of the other images only their mean and spread."""
         return Ridge(self.features[rows], len(self.spread) ** 0.5 * self.spread.diag(), self.mean)
 
-    def sharpened(self, rows: Tensor, penalty: float) -> Tensor:
+    def sharpened(self, rows: Tensor) -> Tensor:
         """Each image's scores by a plain head's ``rows``, as if fitted in this site's metric."""
         weight = torch.cholesky_solve((rows * self.spread.square()).T, self.root, upper=True)
         scores = (self.features - self.mean) @ weight
-        explained = self.ridge.fit(scores, torch.ones_like(scores[:, 0]), penalty)
+        explained = self.ridge.fit(scores, torch.ones_like(scores[:, 0]), 1.0)
         return scores - F.linear(self.features, *explained)
 
     @cached_property

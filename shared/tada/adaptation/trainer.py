@@ -19,14 +19,12 @@ from tada.recipe import Recipe
 TEST_ROUND, SEED_ROUND = 2, 3
 """When the sites test for unlabelled anchors, and when they seed them."""
 
-LABELS_PENALTY = 0.3
-SHARED_LABELS_PENALTY = 1.0
-SHARPEN = 1.0
-PENALTY = 3.0
-SHARED_PENALTY = 13.0
-SEED_PENALTY = 2.0
-SOURCE_PENALTY = 15.0
-"""Ridge penalties: for labels alone; with pseudo-labels; and where the source knows every class."""
+LABELS_PENALTY, SHARED_LABELS_PENALTY = 0.3, 1.0
+"""The ridge penalty of a fit to labels alone. One that is shared is held back more."""
+
+SEED_PENALTY, OWN_PENALTY, SHARED_PENALTY = 2.0, 3.0, 14.0
+"""The ridge penalty of a fit to pseudo-labels. A high one keeps an update from remembering single
+images, and keeps a head near the source's where the source knows every class."""
 
 LABEL_WEIGHT = 10.0
 """How many pseudo-labels a label is worth."""
@@ -54,7 +52,11 @@ class Step:
 
 
 class Trainer:
-    """Runs the rounds of a recipe on one pool. It keeps nothing between them."""
+    """Runs the rounds of a recipe on one pool. It keeps nothing between them.
+
+    Args:
+        private: What this trainer makes stays at the site, and so may fit its images closely.
+    """
 
     def __init__(
         self,
@@ -140,7 +142,10 @@ class Trainer:
         adapted = adapt(weights, self.features(weights))
         targets = self._teacher.teach(weights, adapted, self.possible(weights), round)
         if self.closed_form:
-            weights = self._fit_targets(weights, adapted, targets, round)
+            free = self._private and self.roles.taught(weights).any()
+            weights = self._fit_targets(
+                weights, adapted, targets, OWN_PENALTY if free else SHARED_PENALTY
+            )
         weights = self._descent.descend(weights, targets, round, labels_only=False)
         logits = classify(weights, adapted).masked_fill(~targets.possible, EXCLUDED)
         weights |= {"cohesion": cohesion(hard(logits), self.pool.geometry.graph).reshape(1)}
@@ -162,20 +167,17 @@ class Trainer:
         if not (anchors := possible & ~new).any():
             return self._fit_labels(weights, pool.labelled_classes)
         adapted = adapt(weights, self.features(weights))
-        logits, source = self._novelty_scores(weights), self._teacher.source_logits
+        logits, source = classify(weights, adapted), self._teacher.source_logits
+        if not self._private:
+            logits = pool.geometry.sharpened(weights["class/weight"])
         seeds = self._teacher.spread(
             novelty.seed_beliefs(pool, logits, source, new, anchors), weights
         )
         trust = seeds.amax(1).square()
         weights = self._fit_targets(
-            weights, adapted, Targets(seeds, trust, trust, possible), SEED_ROUND
+            weights, adapted, Targets(seeds, trust, trust, possible), SEED_PENALTY
         )
         return Step(weights, seeds, torch.ones_like(pool.named))
-
-    def _novelty_scores(self, weights: Weights) -> Tensor:
-        if self._private:
-            return self.logits(weights)
-        return self.pool.geometry.sharpened(weights["class/weight"], SHARPEN)
 
     def _fit_labels(self, weights: Weights, classes: Tensor) -> Step:
         """Fit the rows of ``classes`` to the labels. This is the cautious head.
@@ -201,16 +203,12 @@ class Trainer:
         return Step(moved(weights, *change, cautious=classes), pool.labels * classes, rows)
 
     def _fit_targets(
-        self, weights: Weights, adapted: Tensor, targets: Targets, round: int
+        self, weights: Weights, adapted: Tensor, targets: Targets, penalty: float
     ) -> Weights:
         losses = self.recipe.losses
         pseudo = losses.pseudo_label * class_balance(targets.probabilities, BALANCE) * targets.trust
         say = torch.where(self.pool.labelled, losses.supervised * LABEL_WEIGHT, pseudo)
         errors = (LOGIT_GAP * targets.probabilities - classify(weights, adapted)) * targets.possible
-        penalty = PENALTY if self._private else SHARED_PENALTY
-        if round == SEED_ROUND:
-            penalty = SEED_PENALTY
-        penalty = penalty if self.roles.taught(weights).any() else SOURCE_PENALTY
         return moved(weights, *self._ridge(weights, adapted).fit(errors, say, penalty))
 
     def _ridge(self, weights: Weights, adapted: Tensor) -> Ridge:

@@ -43,7 +43,7 @@ def low_rank(factor: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def feature_factor(features: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:
-    """:func:`low_rank` of the features' second moment, by subspace iteration and without forming it."""
+    """:func:`low_rank` of the features' second moment, by subspace iteration."""
     count, width = features.shape
     start = torch.randn(width, min(2 * rank, width), generator=torch.Generator().manual_seed(0))
     span = start.to(features)
