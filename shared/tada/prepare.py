@@ -27,7 +27,7 @@ from tada.source.model import source_model
 from tada.source.private import private_head
 from tada.taxonomy import Taxonomy, class_key
 
-AUGMENTED_COPIES = 2
+AUGMENTED_COPIES = 1
 LEAST_PATIENTS = 20
 
 LAPLACE_RANK_DIVISOR = 5

@@ -2,7 +2,8 @@
 
 import torch
 
-from tada.adaptation.trainer import LABELS_PENALTY, SEED_ROUND, Trainer
+from tada.adaptation.fitting import LABELS_PENALTY
+from tada.adaptation.trainer import SEED_ROUND, Trainer
 from tada.method.ridge import LOGIT_GAP
 from tada.method.shift import class_shares
 from tada.model.network import NETWORK, Weights, classify, moved, with_head
@@ -35,7 +36,8 @@ def self_trained(trainer: Trainer, weights: Weights, done: int) -> Weights:
     if trainer.closed_form:
         rounds = max(rounds, SEED_ROUND + 1)
     if (trainer.pool.labelled_classes & ~trainer.roles.labelled(weights)).any():
-        weights, done = trainer.introduce(weights).weights, 1
+        tested = bool(weights["anchors"] != 0)
+        weights, done = trainer.introduce(weights).weights, SEED_ROUND if tested else 1
     for round in range(done + 1, rounds + 1):
         weights = trainer.step(weights, round).weights
     if not trainer.closed_form:

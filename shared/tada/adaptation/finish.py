@@ -68,7 +68,7 @@ def _calibrated(trainer: Trainer, model: SiteModel) -> SiteModel:
         calibration = Calibration(temperature, review_below, package.info.unfamiliar_above)
         return replace(model, calibration=calibration)
     mean, scale = features.mean(0), spread(features)
-    limit = strangeness_limit((features - mean) / scale)
+    limit = strangeness_limit((features - mean) / scale, trainer.pool.named)
     weights = model.weights | {"familiar/mean": mean, "familiar/scale": scale}
     return replace(
         model, weights=weights, calibration=Calibration(temperature, review_below, limit)

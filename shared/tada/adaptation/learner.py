@@ -164,6 +164,8 @@ class Learner:
         taxonomy = self._package.taxonomy
         meanings = {label: taxonomy.meanings(label, classes) for label in self._absent}
         seen = [not any(m[c] for m in meanings.values()) for c in range(len(classes))]
+        if not any(seen):
+            raise TadaError("`absent` names every class, which leaves nothing to predict.")
         labels = {sample.label for sample in samples}
         allows = {label: taxonomy.meanings(label, classes) if label else seen for label in labels}
         return Pool(

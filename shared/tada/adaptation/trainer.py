@@ -8,33 +8,21 @@ from torch import Tensor
 
 from tada.adaptation import novelty
 from tada.adaptation.descent import Descent
+from tada.adaptation.fitting import fit_labels, fit_targets
 from tada.adaptation.pool import Pool, hard
 from tada.adaptation.roles import EXCLUDED, Roles
 from tada.adaptation.teachers import Targets, Teacher
 from tada.method.neighbours import cohesion
-from tada.method.ridge import LOGIT_GAP, Ridge, class_balance
-from tada.model.network import Network, Weights, adapt, backbone_part, classify, moved, with_head
+from tada.model.embedding import Embedding
+from tada.model.network import Network, Weights, adapt, backbone_part, classify, with_head
 from tada.recipe import Recipe
 
 TEST_ROUND, SEED_ROUND = 2, 3
 """When the sites test for unlabelled anchors, and when they seed them."""
 
-LABELS_PENALTY, SHARED_LABELS_PENALTY = 0.3, 1.0
-"""The ridge penalty of a fit to labels alone. One that is shared is held back more."""
-
 SEED_PENALTY, OWN_PENALTY, SHARED_PENALTY = 2.0, 3.0, 14.0
 """The ridge penalty of a fit to pseudo-labels. A high one keeps an update from remembering single
 images, and keeps a head near the source's where the source knows every class."""
-
-LABEL_WEIGHT = 10.0
-"""How many pseudo-labels a label is worth."""
-
-BACKGROUND = 4.0
-"""How many times the labels' weight all unlabelled images have together, in keeping a new class
-from spreading over the anchors."""
-
-BALANCE = 0.5
-"""A pseudo-label's weight falls with the size of its class to this power."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +60,7 @@ class Trainer:
         self._cache, self._private = cache, private
         self._teacher = Teacher(network, pool, roles, recipe.pseudo_labels, recipe.seed)
         self._descent = Descent(network, pool, roles, recipe)
+        self._embedded: tuple[list[Tensor], Embedding] | None = None
         self.closed_form = recipe.pseudo_labels.teacher == "graph"
 
     def rehearsal(self, hidden: Tensor) -> "Trainer":
@@ -96,9 +85,11 @@ class Trainer:
 
     def features(self, weights: Weights) -> Tensor:
         """The pool's standardised features under ``weights``' backbone."""
-        if not backbone_part(weights):
+        if not (part := list(backbone_part(weights).values())):
             return self.pool.geometry.features
-        return self.network.embed(weights, self.pool.samples, self._cache).features
+        if not self._embedded or not all(map(torch.equal, part, self._embedded[0])):
+            self._embedded = part, self.network.embed(weights, self.pool.samples, self._cache)
+        return self._embedded[1].features
 
     def logits(self, weights: Weights) -> Tensor:
         """The model's logits for the pool, with the impossible classes ruled out."""
@@ -143,9 +134,8 @@ class Trainer:
         targets = self._teacher.teach(weights, adapted, self.possible(weights), round)
         if self.closed_form:
             free = self._private and self.roles.taught(weights).any()
-            weights = self._fit_targets(
-                weights, adapted, targets, OWN_PENALTY if free else SHARED_PENALTY
-            )
+            penalty = OWN_PENALTY if free else SHARED_PENALTY
+            weights = fit_targets(self.pool, weights, adapted, targets, self.recipe.losses, penalty)
         weights = self._descent.descend(weights, targets, round, labels_only=False)
         logits = classify(weights, adapted).masked_fill(~targets.possible, EXCLUDED)
         weights |= {"cohesion": cohesion(hard(logits), self.pool.geometry.graph).reshape(1)}
@@ -170,55 +160,19 @@ class Trainer:
         logits, source = classify(weights, adapted), self._teacher.source_logits
         if not self._private:
             logits = pool.geometry.sharpened(weights["class/weight"])
-        seeds = self._teacher.spread(
-            novelty.seed_beliefs(pool, logits, source, new, anchors), weights
-        )
+        beliefs = novelty.seed_beliefs(pool, logits, source, new, anchors)
+        seeds = self._teacher.spread(beliefs, weights)
         trust = seeds.amax(1).square()
-        weights = self._fit_targets(
-            weights, adapted, Targets(seeds, trust, trust, possible), SEED_PENALTY
-        )
+        targets = Targets(seeds, trust, trust, possible)
+        weights = fit_targets(pool, weights, adapted, targets, self.recipe.losses, SEED_PENALTY)
         return Step(weights, seeds, torch.ones_like(pool.named))
 
     def _fit_labels(self, weights: Weights, classes: Tensor) -> Step:
-        """Fit the rows of ``classes`` to the labels. This is the cautious head.
-
-        The site's metric is made of its unlabelled images, and a head fitted to so few labels in
-        it would give them away. So only a private trainer uses it here. New classes must not spread
-        over unlabelled anchors: they are held down at each unlabelled image if the trainer is
-        private, and else at the site's mean image.
-        """
         pool, adapted = self.pool, adapt(weights, self.features(weights))
-        rows, say = pool.labelled, pool.label_balance
-        errors = (LOGIT_GAP * pool.labels - classify(weights, adapted)) * rows[:, None] * classes
         orphans = (self.possible(weights) & ~self.roles.labelled(weights)).any()
         held = bool(orphans and not (classes & self.roles.inherited).any())
-        if self._private:
-            say = say.where(rows, held * BACKGROUND * rows.float().mean())
-            change = self._ridge(weights, adapted).fit(errors, say, LABELS_PENALTY)
-        else:
-            ridge = pool.geometry.plain_ridge(rows)
-            change = ridge.fit(
-                errors[rows], say[rows], SHARED_LABELS_PENALTY, freedom=0 if held else 3
-            )
-        return Step(moved(weights, *change, cautious=classes), pool.labels * classes, rows)
-
-    def _fit_targets(
-        self, weights: Weights, adapted: Tensor, targets: Targets, penalty: float
-    ) -> Weights:
-        losses = self.recipe.losses
-        pseudo = losses.pseudo_label * class_balance(targets.probabilities, BALANCE) * targets.trust
-        say = torch.where(self.pool.labelled, losses.supervised * LABEL_WEIGHT, pseudo)
-        errors = (LOGIT_GAP * targets.probabilities - classify(weights, adapted)) * targets.possible
-        return moved(weights, *self._ridge(weights, adapted).fit(errors, say, penalty))
-
-    def _ridge(self, weights: Weights, adapted: Tensor) -> Ridge:
-        """The solver for the least change of the head, in the site's metric, that mends its errors.
-
-        The adapter stays near the identity, so the frozen features' solver serves while the
-        backbone is frozen. What that leaves over is among the next round's errors.
-        """
-        geometry = self.pool.geometry
-        return Ridge(adapted, geometry.root) if backbone_part(weights) else geometry.ridge
+        weights = fit_labels(pool, weights, adapted, classes, held=held, private=self._private)
+        return Step(weights, pool.labels * classes, pool.labelled)
 
     def _idle(self, weights: Weights) -> Step:
         return Step(weights, 0 * self.pool.labels, torch.zeros_like(self.pool.named))

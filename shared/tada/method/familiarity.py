@@ -2,8 +2,9 @@
 
 from torch import Tensor
 
-MARGIN = 3.0
-"""An image is unfamiliar if it is this many times as strange as the median known image."""
+MARGIN, TAIL_MARGIN = 3.0, 1.3
+"""An image is unfamiliar if it is this many times as strange as the median known image, and that
+many times as strange as those that stand out: a small class can lie far from all the others."""
 
 
 def spread(features: Tensor) -> Tensor:
@@ -17,6 +18,9 @@ def strangeness(standardised: Tensor) -> Tensor:
     return standardised.square().mean(1)
 
 
-def strangeness_limit(standardised: Tensor) -> float:
-    """The strangeness above which an image is unlike these."""
-    return MARGIN * float(strangeness(standardised).median())
+def strangeness_limit(standardised: Tensor, labelled: Tensor | None = None) -> float:
+    """The strangeness above which an image is unlike these, of which some may be ``labelled``."""
+    values = strangeness(standardised)
+    tails = [values] if labelled is None or not labelled.any() else [values, values[labelled]]
+    tail = max(float(part.quantile(0.95)) for part in tails)
+    return max(MARGIN * float(values.median()), TAIL_MARGIN * tail)

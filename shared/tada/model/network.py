@@ -88,7 +88,8 @@ class Network:
 
     def tuned(self, weights: Weights) -> Backbone:
         """The backbone with ``weights`` in it: the frozen one itself, if they leave it alone."""
-        if not (part := backbone_part(weights)):
+        part = backbone_part(weights)
+        if all(value.equal(self.backbone.get_parameter(name)) for name, value in part.items()):
             return self.backbone
         backbone = deepcopy(self.backbone)
         backbone.load_state_dict(part, strict=False)
