@@ -142,7 +142,8 @@ def mixed(
 
 def split(images: Sequence[Sample], rng: np.random.Generator) -> tuple[list[Sample], list[Sample]]:
     """Training and test rows: half of each class's patients, or as many more as 300 images take."""
-    share, held = max(0.5, 1.05 * HELD_OUT / len(images)), set()
+    share = max(0.5, 1.05 * HELD_OUT / len(images))
+    held: set[str] = set()
     for name in sorted({str(image.label) for image in images}):
         patients = sorted({image.patient for image in images if image.label == name})
         held.update(rng.permutation(patients)[: round(share * len(patients))])

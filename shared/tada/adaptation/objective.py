@@ -72,7 +72,7 @@ class Objective:
         members = hard(batch.targets) @ self._roles.kinship
         parents, basis = members.argmax(1), self._source.get("basis")
         if self._recipe.training.gradients == "backpack":
-            head = nn.Linear(*self._network.head["weight"].shape[::-1], device=adapted.device)
+            head = nn.Linear(*self._network.head["weight"].shape[::-1]).to(adapted.device)
             head.load_state_dict(self._network.head)
             found = gradients.coordinates(
                 gradients.backpack_gradients(head, adapted, parents), basis

@@ -78,11 +78,11 @@ class Backbone(nn.Module):
     def _pooled(self, images: Tensor) -> list[Tensor]:
         if not self.taps:
             return [self.model.forward_head(self.model.forward_features(images), pre_logits=True)]
-        options = {"indices": self.taps, "intermediates_only": True}
+        options: dict[str, Any] = {"indices": self.taps, "intermediates_only": True}
         if not isinstance(self.model, VisionTransformer) or not self.model.has_class_token:
             maps = self.model.forward_intermediates(images, **options)
             return [features.float().mean((2, 3)) for features in maps]
-        tokens = self.model.forward_intermediates(
+        tokens: Any = self.model.forward_intermediates(
             images, norm=True, return_prefix_tokens=True, output_fmt="NLC", **options
         )
         return [pooled for patches, prefix in tokens for pooled in (prefix[:, 0], patches.mean(1))]
@@ -102,5 +102,5 @@ def default_config(name: str) -> Any:
 
 def create_model(name: str, size: int, *, pretrained: bool, classes: int) -> Any:
     """A timm model for images of ``size`` pixels, with a classifier if ``classes`` is not 0."""
-    sizing = {"img_size": size} if default_config(name).fixed_input_size else {}
+    sizing: dict[str, Any] = {"img_size": size} if default_config(name).fixed_input_size else {}
     return timm.create_model(name, pretrained=pretrained, num_classes=classes, **sizing)

@@ -6,13 +6,18 @@ from tada.errors import TadaError
 
 
 def pick_device(name: str = "auto") -> torch.device:
-    """The named device; for ``auto``, CUDA if there is one, else Apple's MPS, else the CPU."""
+    """The named device; for ``auto``, CUDA if there is one, else Apple's MPS, else the CPU.
+
+    Picking CUDA turns on PyTorch's deterministic kernels, so that a seed repeats there too.
+    """
     present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
     wanted = {"auto": present[0], "cuda": "cuda:0"}.get(name.lower(), name.lower())
     if wanted not in present:
         choices = ", ".join(["auto", *present])
         raise TadaError(f'There is no device "{name}" here. Set `device` to one of: {choices}.')
+    if wanted.startswith("cuda"):
+        torch.use_deterministic_algorithms(True, warn_only=True)
     return torch.device(wanted)
 
 

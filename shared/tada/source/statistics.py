@@ -76,16 +76,17 @@ def fit_posterior(data: SourceData, head: Weights, rank: int) -> Weights:
 
     The prior precision maximises the marginal likelihood.
     """
-    from laplace import Laplace
+    from laplace import KronLaplace
 
     layer = nn.Linear(*head["weight"].shape[::-1])
     layer.load_state_dict(head)
     with torch.enable_grad():
-        fitted = Laplace(layer, "classification", "all", "kron")
+        fitted = KronLaplace(layer, "classification")
         fitted.fit(DataLoader(TensorDataset(data.plain, data.labels), batch_size=4096))
         precision = max(
             torch.logspace(-1, 6, 29), key=lambda p: float(fitted.log_marginal_likelihood(p))
         )
+    assert fitted.H_facs
     class_factor, feature_factor = fitted.H_facs.kfacs[0]
     features = laplace.low_rank(feature_factor, rank)
     return asdict(laplace.from_factors(class_factor, features, precision))
