@@ -2,12 +2,14 @@
 
     python benchmarks/accuracy.py --out runs/bench
 
-Every run goes through the simulator, with the default privacy. Each result is kept in OUT as soon
-as it is measured, so an interrupted benchmark goes on, and all runs share one feature cache.
+The default table goes through the simulator, with masks and each site's policy. The others call the
+sites' learners directly, which skips messages and reports. Each result is kept in OUT as soon as it
+is measured, so an interrupted benchmark goes on, and all runs share one feature cache.
 """
 
 import argparse
 import csv
+import hashlib
 import json
 import shutil
 import subprocess
@@ -20,11 +22,20 @@ from multiprocessing import get_context
 from pathlib import Path
 from statistics import mean, pstdev
 
+import numpy as np
 import torch
 import yaml
+from filelock import FileLock
+from scoring import test_scores
 
+from tada.adaptation.learner import Learner
+from tada.data import read_samples
 from tada.files import write_whole
+from tada.package import Package
+from tada.prepare import prepare
+from tada.updates import aggregate
 from tada_sim.run import simulate
+from tada_sim.scenario import Scenario, load_scenario
 
 SCENARIOS = Path(__file__).resolve().parents[2] / "shared" / "scenarios"
 NAMES = ("skin", "colon", "lung", "slides", "stain")
@@ -42,7 +53,7 @@ WHOLE_NETWORK = (
 
 @dataclass(frozen=True)
 class Variant:
-    """A row of a table. ``data`` is "given", "all labels" or "pooled"."""
+    """A row of a table. ``data`` is "given", "all labels", "pooled" or "alone"."""
 
     name: str
     overrides: tuple[str, ...] = ()
@@ -50,14 +61,14 @@ class Variant:
     shots: int | None = None
 
 
-AUTO = Variant("auto")
+AUTO, SIMULATED = Variant("auto"), Variant("auto, simulated")
 METHODS = [Variant(m, (f"method={m}",)) for m in ("source-only", "probe", "shot", "ucda", "tada")]
 TABLES: dict[str, tuple[Sequence[str], Sequence[Variant]]] = {
-    "default": (NAMES, [AUTO]),
+    "default": (NAMES, [SIMULATED]),
     "methods": (NAMES, [*METHODS, AUTO, Variant("auto, all labels", data="all labels")]),
     "federation": (
         ("colon", "lung"),
-        [Variant("alone", ("privacy.min_sites=9",)), AUTO, Variant("pooled", data="pooled")],
+        [Variant("alone", data="alone"), AUTO, Variant("pooled", data="pooled")],
     ),
     "shots": (
         ("skin", "colon"),
@@ -89,7 +100,7 @@ def read_csv(path: Path) -> list[dict[str, str]]:
         return list(csv.DictReader(file))
 
 
-def make(name: str, seed: int, variant: Variant, folder: Path) -> Path:
+def make(name: str, seed: int, variant: Variant, folder: Path) -> None:
     """Write the scenario, with its sites' tables changed as the variant says."""
     shots = [] if variant.shots is None else [f"--shots={variant.shots}"]
     command = [sys.executable, str(SCENARIOS / "make.py"), name, f"--seed={seed}", *shots]
@@ -108,7 +119,6 @@ def make(name: str, seed: int, variant: Variant, folder: Path) -> Path:
             writer.writeheader()
             writer.writerows(rows)
     write_whole(folder / "scenario.yaml", yaml.safe_dump(scenario))
-    return folder / "scenario.yaml"
 
 
 def errors_caught(folder: Path, run: Path) -> float:
@@ -120,20 +130,54 @@ def errors_caught(folder: Path, run: Path) -> float:
     return 100 * sum(wrong[: len(rows) // 5]) / sum(wrong) if any(wrong) else 100
 
 
+def simulated(path: Path, seed: int, overrides: list[str]) -> dict[str, float]:
+    after = simulate(path, path.parent / "run", seed=seed, overrides=overrides)["after"]
+    scores = {key: after[key] for key in ("macro_f1", "balanced_accuracy", "calibration_error")}
+    scores["caught"] = errors_caught(path.parent, path.parent / "run")
+    shutil.rmtree(path.parent / "run")
+    return scores
+
+
+def package_for(scenario: Scenario, out: Path, cache: Path) -> Package:
+    """The scenario's package. Its source is the same for every seed, so it is made once."""
+    terms = scenario.model_dump_json(include={"name", "model", "package"})
+    path = out / "packages" / hashlib.sha256(terms.encode()).hexdigest()[:16]
+    if path.exists():
+        return Package.load(path)
+    assert scenario.source
+    return prepare(read_samples(scenario.source), scenario, path, cache=cache)
+
+
+def direct(scenario: Scenario, package: Package, cache: Path, *, alone: bool) -> dict[str, float]:
+    sites = [read_samples(site) for site in scenario.sites]
+    labels = (s.label for site in sites for s in site if s.label and s.split == "train")
+    classes, state = package.taxonomy.classes(labels), None
+    learners = [Learner(package, site, scenario, classes, cache=cache) for site in sites]
+    if scenario.federates and len(sites) > 1 and not alone:
+        state = package.initial_state(classes, scenario)
+        for round in range(1, scenario.rounds + 1):
+            sent = [learner.train(state, round).summands() for learner in learners]
+            state = aggregate(state, {k: np.sum([s[k] for s in sent], axis=0) for k in sent[0]})
+    answers = [label for learner in learners for label in learner.finish(state).after.labels]
+    return test_scores([sample for site in sites for sample in site], answers)
+
+
 def measure(job: tuple[Variant, str, int], out: Path, cache: Path) -> dict[str, float]:
     variant, name, seed = job
     kept = out / "results" / f"{name} {seed} {variant.name}.json"
     if not kept.exists():
-        folder = out / "scratch" / kept.stem
-        scenario, overrides = make(name, seed, variant, folder), [f"cache={cache}"]
-        results = simulate(
-            scenario, folder / "run", seed=seed, overrides=[*overrides, *variant.overrides]
-        )
-        scores = {
-            k: results["after"][k] for k in ("macro_f1", "balanced_accuracy", "calibration_error")
-        }
-        write_whole(kept, json.dumps(scores | {"caught": errors_caught(folder, folder / "run")}))
-        shutil.rmtree(folder)
+        path = out / "scenarios" / f"{name} {seed} {variant.data} {variant.shots}" / "scenario.yaml"
+        with FileLock(f"{path.parent}.lock"):
+            if not (path.parent / "made").exists():
+                make(name, seed, variant, path.parent)
+                (path.parent / "made").touch()
+        if variant == SIMULATED:
+            scores = simulated(path, seed, [f"cache={cache}"])
+        else:
+            scenario = load_scenario(path, seed=seed, overrides=variant.overrides)
+            package = package_for(scenario, out, cache)
+            scores = direct(scenario, package, cache, alone=variant.data == "alone")
+        write_whole(kept, json.dumps(scores))
     return json.loads(kept.read_text())
 
 

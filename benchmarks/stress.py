@@ -11,7 +11,7 @@ from functools import cache, partial
 from pathlib import Path
 from statistics import mean
 
-from sklearn.metrics import f1_score
+from scoring import test_scores
 from stress_cases import Case, cases, sources
 
 from tada.adaptation.learner import Learner
@@ -36,11 +36,7 @@ def macro_f1(case: Case, package: Package, recipe: Recipe, features: Path) -> fl
     learner = Learner(
         package, case.samples, recipe, package.taxonomy.classes(labels), cache=features
     )
-    answers = zip(case.samples, learner.finish(None).after.labels, strict=True)
-    truth, guess = zip(
-        *((s.label, label) for s, label in answers if s.split == "test"), strict=True
-    )
-    return 100 * f1_score(truth, guess, labels=sorted(set(truth)), average="macro")
+    return test_scores(case.samples, learner.finish(None).after.labels)["macro_f1"]
 
 
 def main() -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -49,12 +49,12 @@ class PackageInfo(Settings):
     notes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Package:
     """A loaded package. ``digest`` is the SHA-256 of its file, and its name everywhere."""
 
-    info: PackageInfo
-    arrays: Arrays
+    info: PackageInfo = field(compare=False)
+    arrays: Arrays = field(compare=False)
     digest: str
 
     @classmethod

@@ -18,7 +18,7 @@ from tada.data.sample import Sample
 from tada.errors import TadaError
 from tada.model.device import pick_device
 from tada.model.embedding import list_unreadable, patient_numbers
-from tada.model.network import Network, Weights, adapt, backbone_part
+from tada.model.network import Weights, adapt, backbone_part, network_of
 from tada.package import Package
 from tada.predictions import Predictions
 from tada.recipe import Recipe
@@ -71,7 +71,7 @@ class Learner:
     ) -> None:
         self._package, self._samples, self._recipe, self._cache = package, samples, recipe, cache
         self._classes, self._absent = tuple(classes), absent
-        self._network = Network(package, pick_device(device))
+        self._network = network_of(package, pick_device(device))
         embedding = self._network.embed({}, samples, cache)
         self._frozen, self.unreadable = embedding.features, embedding.unreadable
         list_unreadable(samples, self.unreadable)

@@ -6,6 +6,7 @@ functions serves every depth.
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -106,3 +107,9 @@ class Network:
         """Standardised features of pixels from 0 to 1, differentiable in ``weights``."""
         images = self.backbone.normalise(pixels)
         return self.standardise(functional_call(self.backbone, backbone_part(weights), images))
+
+
+@lru_cache(maxsize=1)
+def network_of(package: Package, device: torch.device) -> Network:
+    """A network never changes, so the simulated sites of one process share one."""
+    return Network(package, device)

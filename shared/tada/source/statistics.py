@@ -87,7 +87,7 @@ def fit_posterior(data: SourceData, head: Weights, rank: int) -> Weights:
             torch.logspace(-1, 6, 29), key=lambda p: float(fitted.log_marginal_likelihood(p))
         )
     assert fitted.H_facs
-    class_factor, feature_factor = fitted.H_facs.kfacs[0]
+    class_factor, feature_factor = list(fitted.H_facs.kfacs[0])
     features = laplace.low_rank(feature_factor, rank)
     return asdict(laplace.from_factors(class_factor, features, precision))
 
