@@ -44,7 +44,7 @@ LOSSES = (
     *("cross_domain", "cross_class", "history"),
 )
 WHOLE_NETWORK = (
-    "model={backbone: resnet18.a1_in1k, size: 112}",
+    "model={backbone: resnet18.a1_in1k, size: 64}",
     "training={depth: all, epochs: 1, batch_size: 32, learning_rate: 0.001, "
     "backbone_learning_rate: 0.0001}",
     "rounds=6",

@@ -1,13 +1,14 @@
 """What a site lets out. :class:`Policy` screens values; :func:`release` is the only way out."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from tada.data import Sample
-from tada.errors import TadaError
+from tada.errors import TadaError, did_you_mean
 from tada.metrics import confusion_counts
 from tada.predictions import Predictions
 from tada.privacy.noise import gaussian_noise
@@ -20,6 +21,8 @@ from tada.updates import NOISY_SUMS, Arrays, State, Update
 from tada_client.contribution import Screened
 from tada_client.ledger import Ledger
 
+MOST_UNDECLARED = 12
+
 
 class Declining(Exception):
     """The site takes no part in this step."""
@@ -28,15 +31,31 @@ class Declining(Exception):
         self.reason = reason
 
 
+def check_private_classes(private: Iterable[str], names: Collection[str]) -> None:
+    """Refuse a private class that is none of ``names``: mistyped, it would protect nothing."""
+    for name in private:
+        if class_key(name) not in {class_key(known) for known in names}:
+            raise TadaError(
+                f'privacy.private_classes: "{name}" is no class here.'
+                f"{did_you_mean(name, names)} If it has no labels, declare it under `classes`."
+            )
+
+
 class Policy:
     """A site's privacy settings, applied to its own data.
 
     Under differential privacy nothing is decided from the data, since such a decision would be
     a release that the budget does not count. The noise protects small groups instead.
+
+    Args:
+        expected: The classes that the package knows or the site's config declares.
     """
 
-    def __init__(self, privacy: Privacy, samples: Sequence[Sample]) -> None:
+    def __init__(
+        self, privacy: Privacy, samples: Sequence[Sample], expected: Iterable[str] = ()
+    ) -> None:
         self._privacy, self._samples = privacy, samples
+        self._expected = {class_key(name) for name in expected}
         self._private = {class_key(name) for name in privacy.private_classes}
         self._train = _patients_by_label(samples, "train")
         self._too_few = f"fewer than {privacy.min_patients} patients"
@@ -56,7 +75,15 @@ class Policy:
             if patients < self._privacy.min_patients and not self._privacy.epsilon
         }
         private = (name for name in self._train if class_key(name) in self._private)
-        return small | dict.fromkeys(private, "private")
+        return self._suspect_names() | small | dict.fromkeys(private, "private")
+
+    def _suspect_names(self) -> dict[str, str]:
+        """Undeclared labels that may be patients, as a folder for each patient would give."""
+        names = [name for name in self._train if class_key(name) not in self._expected]
+        if len(names) <= MOST_UNDECLARED:
+            names = [name for name in names if re.search(r"\d{3}", name)]
+        reason = "may be a patient's name or number; if it is a class, declare it under `classes`"
+        return {} if self._privacy.epsilon else dict.fromkeys(names, reason)
 
     def names(
         self, known: Iterable[str], declared: Sequence[str]

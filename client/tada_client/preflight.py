@@ -77,7 +77,9 @@ def _data(site: Site) -> Findings:
         head = f"{len(found.unreadable):,} of {len(found.samples):,} images cannot be read."
         remedy = "Mend or remove them. A run leaves them out."
         yield Grade.FAILED, "\n".join([head, *found.unreadable[:SHOWN_IMAGES], remedy])
-    for name, reason in Policy(privacy, found.samples).withheld_classes().items():
+    for name, reason in (
+        Policy(privacy, found.samples, (*known, *site.config.classes)).withheld_classes().items()
+    ):
         yield Grade.WARNING, f'The labels of "{name}" will train only this site\'s model: {reason}.'
     if len({s.patient for s in found.samples if s.split == "train"}) < privacy.min_patients:
         yield Grade.WARNING, f"With under {privacy.min_patients} patients, the site shares nothing."

@@ -1,6 +1,7 @@
 """A site's folder, its data and its learner."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from shutil import copyfile
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from tada.files import replacing
 from tada.package import Package
 from tada.recipe import Recipe
 from tada.settings import load_settings
+from tada.taxonomy import class_key
 from tada.updates import State
 from tada_client.config import SiteConfig
 
@@ -46,6 +48,11 @@ class Site:
         if package.digest not in self._samples:
             known, scale = package.taxonomy.known, package.preprocessing.scale
             samples = read_samples(self.config, known=known, scale=scale, site=self.folder)
+            # A test label that names a split class cannot tell whether the predicted part is right.
+            split = set(map(class_key, known)) - set(map(class_key, package.taxonomy.leaves))
+            for row, sample in enumerate(samples):
+                if sample.split == "test" and class_key(sample.label or "") in split:
+                    samples[row] = replace(sample, label=None)
             self._samples = {package.digest: samples}
         return self._samples[package.digest]
 

@@ -15,7 +15,7 @@ from tada.updates import State, layout
 from tada_client import budget
 from tada_client.contribution import Contribution, Screened
 from tada_client.outcome import record_round
-from tada_client.policy import Declining, Policy
+from tada_client.policy import Declining, Policy, check_private_classes
 from tada_client.site import Site
 
 if TYPE_CHECKING:
@@ -29,7 +29,10 @@ class Training:
         self._site, self._package, self._privacy = site, package, privacy
         self._run, self._recipe = plan.run, plan.recipe
         self._samples = site.samples(package)
-        self._policy = Policy(privacy, self._samples)
+        expected = (*package.taxonomy.known, *site.config.classes)
+        labels = {sample.label for sample in self._samples if sample.label}
+        check_private_classes(site.config.privacy.private_classes, labels.union(expected))
+        self._policy = Policy(privacy, self._samples, expected)
 
     def names(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         return self._policy.names(self._package.taxonomy.known, self._site.config.classes)

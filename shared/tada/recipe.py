@@ -49,7 +49,7 @@ class PackageSettings(Settings):
     """How much a package may hold of the source's data."""
 
     min_patients: PositiveInt = 5
-    patients_per_rank: PositiveFloat = 60
+    patients_per_rank: PositiveFloat = 200
     max_rank: PositiveInt = 32
     energy: Annotated[float, Field(gt=0, le=1)] = 0.98
     projection: bool = True
@@ -80,7 +80,7 @@ class Training(Settings):
     steps: NonNegativeInt = 6
     epochs: PositiveFloat | None = None
     batch_size: Annotated[int, Field(ge=2, le=4096)] = 64
-    learning_rate: NonNegativeFloat = 1e-4
+    learning_rate: NonNegativeFloat = 3e-5
     backbone_learning_rate: NonNegativeFloat = 1e-5
     weight_decay: NonNegativeFloat = 0.0
     adapter_rank: Annotated[int, Field(ge=1, le=256)] = 8

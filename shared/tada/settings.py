@@ -1,5 +1,6 @@
 """Frozen, validated settings, read from YAML and from ``--set key=value``."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
@@ -25,11 +26,16 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
 """A path that is absolute, or relative to the file that names it."""
 
+_UNION_MEMBER = re.compile(r"literal\[.*|constrained-\w+")
+"""What pydantic adds to a key for each type that it may have."""
+
 S = TypeVar("S", bound=Settings)
 
 
 def load_settings(model: type[S], path: Path, overrides: Sequence[str] = ()) -> S:
     """Read the YAML file at ``path``, apply ``key=value`` overrides, and validate."""
+    if path.is_dir():
+        raise TadaError(f"{path} is a folder. Give the YAML file, such as {path / 'config.yaml'}.")
     try:
         values = _parse(path.read_bytes(), str(path)) or {}
     except OSError as error:
@@ -90,7 +96,8 @@ def _with_value(values: Any, keys: Sequence[str], value: Any) -> Any:
 
 
 def _explain(model: type[Settings], fault: Any, place: str, overrides: Sequence[str]) -> str:
-    key = ".".join(str(part) for part in fault["loc"])
+    named = [str(part) for part in fault["loc"] if not _UNION_MEMBER.fullmatch(str(part))]
+    key = ".".join(named)
     if key and any(override.startswith((f"{key}=", f"{key}.")) for override in overrides):
         place = "--set"
     if fault["type"] == "extra_forbidden":
@@ -101,8 +108,9 @@ def _explain(model: type[Settings], fault: Any, place: str, overrides: Sequence[
         return f'{place}: "{key}" is not a setting.{hint}'
     if fault["type"] == "missing":
         return f'{place}: "{key}" is missing.'
-    cause = fault["msg"].removeprefix("Value error, ").rstrip(".")
-    return f"{place}: {key}: {cause}." if key else f"{place}: {cause}."
+    cause = fault["msg"].removeprefix("Value error, ")
+    cause += "" if cause.endswith((".", "?")) else "."
+    return f"{place}: {key}: {cause}" if key else f"{place}: {cause}"
 
 
 def _keys(annotation: Any, prefix: str = "") -> Iterator[str]:

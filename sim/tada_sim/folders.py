@@ -76,7 +76,7 @@ def _claim(out: Path) -> None:
 
 def _prepare(scenario: Scenario, path: Path, cache: Path) -> Package:
     if scenario.prepared:
-        Package.load(scenario.prepared)
+        _check_prepared(scenario, Package.load(scenario.prepared))
         with replacing(path) as draft:
             copyfile(scenario.prepared, draft)
         return Package.load(path)
@@ -85,6 +85,23 @@ def _prepare(scenario: Scenario, path: Path, cache: Path) -> Package:
 
     samples = source_samples(scenario)
     return prepare(samples, scenario.recipe(), path, cache=cache, device=scenario.device)
+
+
+def _check_prepared(scenario: Scenario, package: Package) -> None:
+    """Refuse a setting that only preparing can apply, if the package was made otherwise."""
+    model, parts = scenario.model, package.taxonomy.parts.values()
+    differs = {
+        "taxonomy": scenario.taxonomy and set(scenario.taxonomy.values()) != set(parts),
+        "package.epsilon": scenario.package.epsilon not in (None, package.info.epsilon),
+        "model.backbone": "backbone" in model.model_fields_set
+        and model.backbone != package.info.backbone,
+        "model.size": model.size not in (None, package.preprocessing.size),
+    }
+    if key := next((key for key in differs if differs[key]), None):
+        raise TadaError(
+            f"{scenario.prepared} was prepared with another {key}. "
+            "Leave that key out, or leave out `prepared` to prepare anew."
+        )
 
 
 def _site_config(scenario: Scenario, site: SiteSettings, cache: Path) -> str:

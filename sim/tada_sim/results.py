@@ -56,6 +56,8 @@ def print_summary(results: Results) -> None:
         table.add_row(name, *(_shift(site, score) for score in scores), site["decision"]["chosen"])
     table.add_row("All sites", *(_shift(results, score) for score in scores), style="bold")
     console.print(table)
+    for note in results["notes"]:
+        console.print(note)
 
 
 def _shift(results: Results, score: str) -> str:

@@ -7,6 +7,7 @@ from core.sites import World, accuracy, federate, recipe
 from PIL import Image
 
 from tada import synthetic
+from tada.data import Sample
 from tada.data.images import load_image
 from tada.errors import TadaError
 from tada.recipe import Losses
@@ -29,9 +30,7 @@ def outcomes(world):
 
 
 def drawn(folder, counts, shots, name=str, seed=0):
-    """A site with the source's stain; ``name`` turns a tile's class and number into its label."""
-    from tada.data import Sample
-
+    """A site with the source's stain; ``name`` turns a tile's class into its label."""
     truth = synthetic.write_folder(folder, counts, seed=seed + 7)
     samples = []
     for label in counts:
@@ -130,6 +129,13 @@ def test_a_split_class_is_predicted_as_its_parts(world, tmp_path):
     outcome = world.learner(samples, package=package, labels=())[0].finish(None)
     assert outcome.after.classes == ("fat", "stroma", "tumour")
     assert accuracy(samples, outcome.after) > 0.9 > accuracy(samples, outcome.before)
+
+
+def test_parts_that_nobody_labelled_are_flagged_and_not_guessed(world):
+    package = world.prepare("taxonomy={tumour: [low, high]}")
+    after = world.learner(world.sites[2], package=package, labels=())[0].finish(None).after
+    parts = np.isin(after.labels, ["low", "high"])
+    assert parts.any() and after.review[parts].all() and after.confidence[parts].max() <= 0.5
 
 
 def test_source_classes_that_no_site_has_swallow_nothing(world, tmp_path):

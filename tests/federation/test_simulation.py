@@ -82,6 +82,12 @@ def test_neither_source_images_nor_test_labels_are_needed(run, tmp_path):
     assert predictions(tmp_path / "run") == predictions(run)
 
 
+def test_a_setting_that_a_prepared_package_lacks_is_refused(run, tmp_path):
+    overrides = [f"prepared={run / 'coordinator/package.safetensors'}", "package.epsilon=1"]
+    with pytest.raises(TadaError, match=r"prepared with another package\.epsilon"):
+        simulate(scenario_in(tmp_path), tmp_path / "run", overrides=overrides)
+
+
 def test_no_marker_in_paths_patients_or_pixels_reaches_the_coordinator(tmp_path, caplog):
     data, marker = tmp_path / "MARKER-folder", b"MARKER"
     scenario = scenario_in(data)

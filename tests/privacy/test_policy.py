@@ -12,7 +12,7 @@ from tada.privacy.settings import Privacy
 from tada.protocol import messages as m
 from tada.updates import NOISY_SUMS, State, Update
 from tada_client.ledger import Ledger, read_ledger
-from tada_client.policy import Declining, Outgoing, Policy, release
+from tada_client.policy import Declining, Outgoing, Policy, check_private_classes, release
 
 CLASSES = ("common", "rare", "secret")
 
@@ -135,3 +135,17 @@ def test_the_way_out_is_closed_to_whatever_is_not_listed(tmp_path, reply):
     with pytest.raises(PermissionError):
         release(Outgoing(reply, 1, {"w": (2,)}), Privacy(), ledger)
     assert [entry.tensors for entry in read_ledger(tmp_path)] == [{"w": (2,)}]
+
+
+def test_labels_that_may_be_patients_are_not_named_unless_declared():
+    train = rows("Doe_Jane_1961", 6, 6) + rows("polyp", 6, 6)
+    assert Policy(Privacy(), train).names((), ())[0] == ("polyp",)
+    assert len(Policy(Privacy(), train, ["doe_jane_1961"]).names((), ())[0]) == 2
+    many = [row for letter in "abcdefghijklm" for row in rows(letter, 6, 6)]
+    assert Policy(Privacy(), many).names((), ())[0] == ()
+
+
+def test_a_mistyped_private_class_is_refused():
+    check_private_classes(["Mucus "], ["mucus", "fat"])
+    with pytest.raises(TadaError, match='Did you mean "mucus"'):
+        check_private_classes(["mucous"], ["mucus", "fat"])

@@ -70,7 +70,8 @@ def predict(
     settings = _settings(config, data, given, overrides or ())
     model = current_model(site.parent, config.device)
     samples = read_to_predict(settings, model.preprocessing.scale)
-    destination = Destination.plan(out, samples, (data, config.data, site.parent / LABELS))
+    kept = (data, config.data, site.parent / LABELS, site.parent / "predictions.csv")
+    destination = Destination.plan(out, samples, kept)
 
     classes: tuple[str, ...] = ()
     point = None

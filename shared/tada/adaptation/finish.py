@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from torch import Tensor
+
 from tada.adaptation import candidates, guard
 from tada.adaptation.pool import hard
 from tada.adaptation.roles import EXCLUDED
@@ -9,12 +11,13 @@ from tada.adaptation.trainer import Trainer
 from tada.method.calibration import fit_temperature
 from tada.method.familiarity import spread, strangeness_limit
 from tada.method.neighbours import agreement, cohesion
-from tada.model.network import NETWORK, Weights
+from tada.model.network import NETWORK, Weights, with_head
 from tada.site_model import Calibration, Decision, SiteModel
 
 REVIEW_SHARE = 0.2
 """This share of the site's own images, the least confident, would be flagged for review."""
 
+LEAST_CONFIDENCE = 0.55
 CALIBRATION_NEIGHBOURS = 3
 
 
@@ -33,7 +36,8 @@ def site_model(
         decision = Decision("probe", "The method is a linear head on the site's own labels.")
     else:
         return SiteModel.unadapted(trainer.network)
-    return _calibrated(trainer, uncalibrated(trainer, classes, weights, decision))
+    model = _calibrated(trainer, uncalibrated(trainer, classes, weights, decision))
+    return _with_untaught_parts_tied(trainer, model, trainer.roles.labelled(weights))
 
 
 def uncalibrated(
@@ -60,7 +64,7 @@ def _calibrated(trainer: Trainer, model: SiteModel) -> SiteModel:
     if not trainer.roles.new.any():
         temperature = (temperature * package.info.temperature) ** 0.5
     confidence = (logits / temperature).softmax(1).amax(1)
-    review_below = max(0.5, float(confidence.quantile(REVIEW_SHARE)))
+    review_below = max(LEAST_CONFIDENCE, float(confidence.quantile(REVIEW_SHARE)))
 
     # Unlabelled images that are unlike the source's and form no clusters may be anything.
     vouched = trainer.pool.named.any() or geometry.resembles(package)
@@ -73,3 +77,16 @@ def _calibrated(trainer: Trainer, model: SiteModel) -> SiteModel:
     return replace(
         model, weights=weights, calibration=Calibration(temperature, review_below, limit)
     )
+
+
+def _with_untaught_parts_tied(trainer: Trainer, model: SiteModel, labelled: Tensor) -> SiteModel:
+    """Parts that nobody labelled cannot be told apart, so all get the row of the commonest."""
+    kinship, bias = trainer.roles.kinship, model.weights["class/bias"]
+    untaught = trainer.roles.orphans(labelled) & trainer.roles.new & (bias > EXCLUDED)
+    if not untaught.any():
+        return model
+    sizes = hard(model.logits(trainer.features(model.weights))).sum(0) + 1
+    commonest = (kinship @ kinship.T * sizes * untaught).argmax(1)
+    weight = model.weights["class/weight"]
+    head = weight[commonest].where(untaught[:, None], weight), bias[commonest].where(untaught, bias)
+    return replace(model, weights=with_head(model.weights, *head))

@@ -25,7 +25,7 @@ SEEDED_SHARES = (0, 1, 1, 1)
 where labels teach new ones, and where those compete with unlabelled anchors."""
 
 SHRUNK = 0.3
-"""A labelled class has collapsed if self-training leaves it less than this part of its images."""
+"""A class has collapsed if self-training leaves it less than this part of its images."""
 
 CLEAR_LEAD = 2.0
 """The standard errors by which a simpler model must lead on held-out labels."""
@@ -76,12 +76,13 @@ def _self_trained_share(trainer: Trainer, trained: Weights, cautious: Weights) -
     has_new, seeded = trainer.roles.taught(trained).any(), trainer.roles.seeded(trained)
     cohesion = float(trained["cohesion"])
     before, after = (hard(trainer.logits(weights)).sum(0) for weights in (cautious, trained))
-    watched = pool.labelled_classes & trainer.roles.new & (before >= 0.1 * before.sum())
-    if (watched & (after < SHRUNK * before)).any():
-        return 0, "Self-training collapsed: a labelled class lost most of its images."
+    foreign = not pool.geometry.resembles(trainer.network.package)
+    # Seeding is guesswork, so then every class is watched, if the source's head can be believed.
+    watched = (pool.labelled_classes & trainer.roles.new) | (seeded and not foreign)
+    if (watched & (before >= 0.1 * before.sum()) & (after < SHRUNK * before)).any():
+        return 0, "Self-training collapsed: a class lost most of its images."
     if has_new and not seeded and pool.thinly_labelled:
         return 0, "Each class has too few labels to keep self-training on course."
-    foreign = not pool.geometry.resembles(trainer.network.package)
     if foreign and seeded:
         return 1, "The site's images are so unlike the source's that its head needed self-training."
     if foreign and cohesion < OVERLAPPING and not pool.named.any():

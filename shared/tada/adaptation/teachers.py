@@ -17,6 +17,10 @@ from tada.recipe import PseudoLabels
 LABEL_STRENGTH, SEEDED_LABEL_STRENGTH = 3.0, 20.0
 """How many beliefs a label outweighs on the graph. Seeded beliefs are mere guesses."""
 
+TIGHT, TIGHT_SMOOTHING = 0.88, 0.9
+"""Above this cohesion the site's own clusters know better than the source's head, which then has
+no say, and beliefs spread at least this far."""
+
 
 @dataclass(frozen=True)
 class Targets:
@@ -73,7 +77,9 @@ class Teacher:
         pool = self._pool
         strength = SEEDED_LABEL_STRENGTH if self._roles.seeded(weights) else LABEL_STRENGTH
         beliefs = torch.where(pool.labelled[:, None], strength * pool.labels, beliefs)
-        spread = smooth(beliefs, pool.geometry.graph, self._settings.smoothing) * pool.allowed
+        reach = self._settings.smoothing
+        reach = max(reach, TIGHT_SMOOTHING) if reach and self._is_tight(weights) else reach
+        spread = smooth(beliefs, pool.geometry.graph, reach) * pool.allowed
         sharpened = F.normalize(F.normalize(spread, p=1).square(), p=1)
         return torch.where(pool.labelled[:, None], pool.labels, sharpened)
 
@@ -81,7 +87,10 @@ class Teacher:
         """How much the frozen model prefers another class that it knows; 0 for new classes."""
         known = self._roles.inherited & self._roles.possible(weights)
         logits = _recentred(self.source_logits, known).masked_fill(~known, EXCLUDED)
-        return (logits - logits.amax(1, keepdim=True)) * known
+        return (logits - logits.amax(1, keepdim=True)) * known * (not self._is_tight(weights))
+
+    def _is_tight(self, weights: Weights) -> bool:
+        return bool(weights["cohesion"] > TIGHT and not self._roles.taught(weights).any())
 
     def _certainty(self, weights: Weights, adapted: Tensor, logits: Tensor) -> Tensor:
         """UCDA's weights. The source's posterior has no rows for new classes, so it is refitted."""

@@ -20,7 +20,7 @@ from tada.recipe import Recipe
 TEST_ROUND, SEED_ROUND = 2, 3
 """When the sites test for unlabelled anchors, and when they seed them."""
 
-SEED_PENALTY, OWN_PENALTY, SHARED_PENALTY = 2.0, 3.0, 14.0
+SEED_PENALTY, OWN_PENALTY, SHARED_PENALTY = 5.0, 3.0, 20.0
 """The ridge penalty of a fit to pseudo-labels. A high one keeps an update from remembering single
 images, and keeps a head near the source's where the source knows every class."""
 

@@ -63,6 +63,7 @@ def write_groups(
         groups = pool(samples, predictions, level)
         table = path.with_name(f"{path.stem}-{level}s.csv")
         if not groups.names:
+            table.unlink(missing_ok=True)
             continue
         owners = np.full(len(samples), len(groups.names))
         for number, members in enumerate(groups.members):

@@ -128,8 +128,8 @@ def _blank(backbone: Backbone) -> np.ndarray:
 def list_unreadable(samples: Sequence[Sample], unreadable: dict[int, str], most: int = 20) -> None:
     """Tell the user which images are skipped, and why."""
     for row, cause in islice(unreadable.items(), most):
-        sample = samples[row]
-        notices.print(f"Skipped: {sample.place or sample.path}: {sample.name}: {cause}")
+        place, name = samples[row].place, samples[row].name
+        notices.print(f"Skipped: {place if place.endswith(name) else f'{place}: {name}'}: {cause}")
     if len(unreadable) > most:
         notices.print(f"Skipped: {len(unreadable) - most:,} more unreadable images.")
 
