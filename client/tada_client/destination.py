@@ -42,7 +42,7 @@ class Destination:
         for path in files:
             if path.resolve() in read:
                 raise TadaError(
-                    f"{path} is an input or the site's own, and would be lost. Choose another --out."
+                    f"{path} is an input or a run's result. Choose another --out."
                 )
             if path.exists() and not _is_ours(path):
                 raise TadaError(
