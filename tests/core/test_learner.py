@@ -209,3 +209,11 @@ def test_class_sums_alone_teach_the_new_class_to_a_site_without_labels(world):
         state = aggregate(state, {NOISY_SUMS: total})
     with torch.no_grad():
         assert "mucus" in learners[2].finish(state).after.labels
+
+
+def test_one_label_for_each_unrelated_class_keeps_the_probe(world, tmp_path):
+    samples = drawn(tmp_path, {"fat": 20, "mucus": 20}, shots=1, name=lambda label: f"new {label}")
+    options = {"labels": ["new fat", "new mucus"], "absent": synthetic.SOURCE_CLASSES}
+    learner, state = world.learner(samples, **options)
+    state.arrays["anchors"][0] = -1
+    assert learner.finish(state).decision.chosen == "probe"

@@ -30,7 +30,7 @@ def site_model(
         weights = candidates.self_trained(trainer, shared, done)
         decision = Decision("adapted", "The guard is off.")
         if recipe.guard:
-            weights, decision = guard.judge(trainer, initial, weights)
+            weights, decision = guard.judge(trainer, initial, shared, weights)
     elif recipe.method == "probe" and trainer.pool.labelled.any():
         weights = candidates.probe(trainer, initial)
         decision = Decision("probe", "The method is a linear head on the site's own labels.")

@@ -34,8 +34,15 @@ LEAST_LABELS = 6
 REHEARSED_ROUNDS = 2
 
 
-def judge(trainer: Trainer, initial: Weights, trained: Weights) -> tuple[Weights, Decision]:
+def judge(
+    trainer: Trainer, initial: Weights, shared: Weights, trained: Weights
+) -> tuple[Weights, Decision]:
     """Choose between the models from ``initial``, the source's, to the self-trained one."""
+    roles = trainer.roles
+    unaided = trainer.pool.thinly_labelled and not roles.labelled(shared).any()
+    if unaided and roles.taught(trained).any() and not roles.seeded(trained):
+        reason = "A label or two for each new class, and none from other sites, can check nothing."
+        return candidates.probe(trainer, initial), Decision("probe", reason)
     cautious = candidates.cautious(trainer, initial, trained)
     share, reason = _self_trained_share(trainer, trained, cautious)
     models = {
@@ -44,7 +51,7 @@ def judge(trainer: Trainer, initial: Weights, trained: Weights) -> tuple[Weights
         "probe": candidates.probe(trainer, initial),
         "source-only": initial,
     }
-    if not trainer.roles.labelled(trained).any():
+    if not roles.labelled(trained).any():
         del models["labels-only"], models["probe"]
     if not share:
         del models["adapted"]
