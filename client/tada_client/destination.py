@@ -41,9 +41,7 @@ class Destination:
         read = {path.resolve() for path in inputs}
         for path in files:
             if path.resolve() in read:
-                raise TadaError(
-                    f"{path} is an input or a run's result. Choose another --out."
-                )
+                raise TadaError(f"{path} is an input or a run's result. Choose another --out.")
             if path.exists() and not _is_ours(path):
                 raise TadaError(
                     f"{path} exists, and is not an earlier prediction. "
