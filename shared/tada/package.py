@@ -16,6 +16,9 @@ from tada.updates import NOISY_SUMS, Arrays, State
 
 FORMAT = Format("package", 1)
 
+NO_LIMIT = 1e30
+"""In place of a limit that only the source's images, read without noise, could give."""
+
 PARTS = {
     "backbone": "the frozen backbone's weights",
     "features": "the mean and spread of each feature over the source's images",
@@ -44,7 +47,7 @@ class PackageInfo(Settings):
     preprocessing: Preprocessing
     taxonomy: Taxonomy
     temperature: float = 1.0
-    unfamiliar_above: float = 1e30
+    unfamiliar_above: float = NO_LIMIT
     epsilon: float | None = None
     notes: tuple[str, ...] = ()
 

@@ -19,7 +19,7 @@ from tada.method.familiarity import strangeness
 from tada.model.device import pick_device
 from tada.model.embedding import features_of
 from tada.model.network import NETWORK, Network, Weights, adapt, classify
-from tada.package import Package
+from tada.package import NO_LIMIT, Package
 from tada.predictions import Predictions
 from tada.preprocessing import Preprocessing
 from tada.recipe import Recipe
@@ -49,7 +49,7 @@ class Calibration:
 
     temperature: float = 1.0
     review_below: float = 0.8
-    unfamiliar_above: float = 1e30
+    unfamiliar_above: float = NO_LIMIT
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ from tada.adaptation.pool import hard
 from tada.adaptation.roles import EXCLUDED
 from tada.adaptation.trainer import Trainer
 from tada.model.network import Weights, classify
+from tada.package import NO_LIMIT
 from tada.site_model import Decision
 
 OVERLAPPING, CLUSTERED = 0.78, 0.86
@@ -83,9 +84,11 @@ def _self_trained_share(trainer: Trainer, trained: Weights, cautious: Weights) -
     has_new, seeded = trainer.roles.taught(trained).any(), trainer.roles.seeded(trained)
     cohesion = float(trained["cohesion"])
     before, after = (hard(trainer.logits(weights)).sum(0) for weights in (cautious, trained))
-    foreign = not pool.geometry.resembles(trainer.network.package)
+    package = trainer.network.package
+    foreign = not pool.geometry.resembles(package)
+    believed = not foreign and package.info.unfamiliar_above < NO_LIMIT
     # Seeding is guesswork, so then every class is watched, if the source's head can be believed.
-    watched = (pool.labelled_classes & trainer.roles.new) | (seeded and not foreign)
+    watched = (pool.labelled_classes & trainer.roles.new) | (seeded and believed)
     if (watched & (before >= 0.1 * before.sum()) & (after < SHRUNK * before)).any():
         return 0, "Self-training collapsed: a class lost most of its images."
     if has_new and not seeded and pool.thinly_labelled:
