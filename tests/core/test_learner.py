@@ -131,9 +131,10 @@ def test_a_split_class_is_predicted_as_its_parts(world, tmp_path):
     assert accuracy(samples, outcome.after) > 0.9 > accuracy(samples, outcome.before)
 
 
-def test_parts_that_nobody_labelled_are_flagged_and_not_guessed(world):
+def test_parts_that_nobody_labelled_are_flagged_and_not_guessed(world, tmp_path):
     package = world.prepare("taxonomy={tumour: [low, high]}")
-    after = world.learner(world.sites[2], package=package, labels=())[0].finish(None).after
+    samples = drawn(tmp_path, dict.fromkeys(synthetic.SOURCE_CLASSES, 20), shots=0)
+    after = world.learner(samples, package=package, labels=())[0].finish(None).after
     parts = np.isin(after.labels, ["low", "high"])
     assert parts.any() and after.review[parts].all() and after.confidence[parts].max() <= 0.5
 

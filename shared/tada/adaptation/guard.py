@@ -83,13 +83,16 @@ def _self_trained_share(trainer: Trainer, trained: Weights, cautious: Weights) -
     pool = trainer.pool
     has_new, seeded = trainer.roles.taught(trained).any(), trainer.roles.seeded(trained)
     cohesion = float(trained["cohesion"])
-    before, after = (hard(trainer.logits(weights)).sum(0) for weights in (cautious, trained))
+    was, now = (hard(trainer.logits(weights)) for weights in (cautious, trained))
+    # An anchor that gives images up to a new class has not collapsed: that is the aim.
+    stayed = ~now[:, trainer.roles.new].any(1, keepdim=True) | trainer.roles.new
+    before, after = (was * stayed).sum(0), now.sum(0)
     package = trainer.network.package
     foreign = not pool.geometry.resembles(package)
     believed = not foreign and package.info.unfamiliar_above < NO_LIMIT
     # Seeding is guesswork, so then every class is watched, if the source's head can be believed.
     watched = (pool.labelled_classes & trainer.roles.new) | (seeded and believed)
-    if (watched & (before >= 0.1 * before.sum()) & (after < SHRUNK * before)).any():
+    if (watched & (before >= 0.1 * len(was)) & (after < SHRUNK * before)).any():
         return 0, "Self-training collapsed: a class lost most of its images."
     if has_new and not seeded and pool.thinly_labelled:
         return 0, "Each class has too few labels to keep self-training on course."
