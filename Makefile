@@ -22,3 +22,4 @@ test: setup
 
 bench: setup
 	$(BIN)/python benchmarks/accuracy.py --out runs/bench
+	$(BIN)/python benchmarks/stress.py --out runs/bench
