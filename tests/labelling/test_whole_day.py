@@ -45,6 +45,8 @@ def accuracy(site, truth):
 def label_in_browser(browser, config, truth, count):
     """Answer as a person who knows the truth would, then stop the command with Ctrl-C."""
     command = [CLIENT, "label", "--site", config, "--no-browser"]
+    # A background job ignores Ctrl-C, and its children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             with visit(browser, process.stdout.readline().split()[1]) as page:
