@@ -1,6 +1,7 @@
 import json
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from conftest import TINY
@@ -40,7 +41,9 @@ def test_the_audit_finds_a_deliberate_leak(tmp_path):
     assert results["site_labelled"]["informed"]["auc"] > 0.65
 
 
-def test_the_audit_finds_nothing_where_the_sums_are_noise(tmp_path):
+def test_the_audit_finds_nothing_where_the_sums_are_noise(tmp_path, monkeypatch):
+    seeded = SimpleNamespace(urandom=np.random.default_rng(0).bytes)
+    monkeypatch.setattr("tada.privacy.noise.os", seeded)
     results = audited(tmp_path, NOISY)
     assert abs(results["site_unlabelled"]["auc"] - 0.5) < 0.05
 
