@@ -40,7 +40,7 @@ def with_noisy_means(trainer: Trainer, weights: Weights) -> Weights:
     clipped = radius * features / features.norm(dim=1, keepdim=True).clamp(min=radius)
     rows = torch.cholesky_solve((means - clipped.mean(0)).T, pool.geometry.root, upper=True).T
     rows = rows * LOGIT_GAP / 4 / (features @ rows.T).std(0, correction=0).clamp(min=1e-9)[:, None]
-    learnt = trainer.roles.new & (counts >= LEAST_PATIENTS) & (pool.labels.sum(0) == 0)
+    learnt = trainer.roles.new & (counts >= LEAST_PATIENTS) & ~pool.labelled_classes
     return with_head(
         weights | {"class/labelled": learnt.float()},
         torch.where(learnt[:, None], rows, weights["class/weight"]),
