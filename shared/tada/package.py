@@ -4,17 +4,21 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from tada.files import Format
 from tada.preprocessing import Preprocessing
-from tada.recipe import Recipe
+from tada.recipe import Recipe, Task
 from tada.settings import Settings, validate
 from tada.taxonomy import Taxonomy
 from tada.updates import NOISY_SUMS, Arrays, State
 
 FORMAT = Format("package", 1)
+
+_LOADED: "WeakValueDictionary[str, Package]" = WeakValueDictionary()
+"""By digest, so that the simulated sites of one process hold one copy between them."""
 
 NO_LIMIT = 1e30
 """In place of a limit that only the source's images, read without noise, could give."""
@@ -41,6 +45,7 @@ class PackageInfo(Settings):
         epsilon: The package's differential privacy, if it has any.
     """
 
+    task: Task = "classification"
     backbone: str
     taps: tuple[int, ...]
     blocks: tuple[tuple[str, ...], ...]
@@ -64,8 +69,10 @@ class Package:
     def load(cls, path: Path) -> "Package":
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
-        arrays, fields = FORMAT.read_arrays(path)
-        return cls(validate(PackageInfo, fields, place=str(path)), arrays, digest)
+        if (package := _LOADED.get(digest)) is None:
+            arrays, fields = FORMAT.read_arrays(path)
+            package = cls(validate(PackageInfo, fields, place=str(path)), arrays, digest)
+        return _LOADED.setdefault(digest, package)
 
     @classmethod
     def write(cls, path: Path, info: PackageInfo, arrays: Mapping[str, np.ndarray]) -> "Package":

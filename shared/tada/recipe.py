@@ -14,7 +14,8 @@ from pydantic import (
 from tada.data.sample import Scale
 from tada.settings import ConfigPath, Settings
 
-Method = Literal["auto", "ucda", "tada", "source-only", "probe", "shot"]
+Task = Literal["classification", "nuclei"]
+Method = Literal["auto", "ucda", "tada", "source-only", "probe", "shot", "sup-only"]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -45,6 +46,19 @@ class ModelSettings(Settings):
         return Scale(self.size, self.mpp)
 
 
+class NucleiSettings(Settings):
+    """The network of ``task: nuclei``, its training at the source, and pasting at the sites."""
+
+    stages: Annotated[int, Field(ge=3, le=5)] = 4
+    width: Annotated[int, Field(ge=4, le=256)] = 32
+    crop: Annotated[int, Field(ge=64, le=1024, multiple_of=32)] = 96
+    source_steps: PositiveInt = 3000
+    source_batch_size: Annotated[int, Field(ge=2, le=1024)] = 8
+    source_learning_rate: PositiveFloat = 3e-3
+    encoder_learning_rate: PositiveFloat = 1e-3
+    pastes: Annotated[int, Field(ge=0, le=64)] = 8
+
+
 class PackageSettings(Settings):
     """How much a package may hold of the source's data."""
 
@@ -63,6 +77,7 @@ class Losses(Settings):
     """The weight of each term. A weight of 0 takes the term out."""
 
     supervised: NonNegativeFloat = 1.0
+    dice: NonNegativeFloat = 0.0
     pseudo_label: NonNegativeFloat = 1.0
     entropy: NonNegativeFloat = 0.2
     diversity: NonNegativeFloat = 0.2
@@ -135,12 +150,14 @@ class Recipe(Settings):
     docs/configuration.md explains each key.
     """
 
+    task: Task = "classification"
     method: Method = "auto"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     rounds: PositiveInt = 7
     guard: bool = True
     taxonomy: dict[str, tuple[str, ...]] = {}
     model: ModelSettings = ModelSettings()
+    nuclei: NucleiSettings = NucleiSettings()
     package: PackageSettings = PackageSettings()
     training: Training = Training()
     pseudo_labels: PseudoLabels = PseudoLabels()
@@ -159,8 +176,8 @@ class Recipe(Settings):
 
     @property
     def federates(self) -> bool:
-        """Whether there are rounds at all. Two of the baselines need none."""
-        return self.method not in ("source-only", "probe")
+        """Whether there are rounds at all. Three of the baselines need none."""
+        return self.method not in ("source-only", "probe", "sup-only")
 
     def recipe(self) -> "Recipe":
         """These settings without the keys that a subclass adds."""

@@ -7,14 +7,15 @@ from torch import Tensor, nn
 
 from tada.adaptation.pool import hard
 from tada.adaptation.roles import EXCLUDED, Roles
-from tada.method import gradients, trajectory, ucda
+from tada.method import gradients, segmentation, trajectory, ucda
+from tada.model.head import FrozenHead
 from tada.model.network import Network, Weights, adapt, classify
 from tada.recipe import Recipe
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Some rows of a pool and of its targets.
+    """Some rows of a pool and of its targets. A row is an image, or for nuclei a pixel.
 
     Attributes:
         features: What the backbone gives now, standardised.
@@ -39,7 +40,7 @@ class Batch:
 class Objective:
     """The terms that a recipe weighs, and that the package has the parts for."""
 
-    def __init__(self, network: Network, roles: Roles, recipe: Recipe) -> None:
+    def __init__(self, network: Network | FrozenHead, roles: Roles, recipe: Recipe) -> None:
         self._network, self._roles, self._recipe = network, roles, recipe
         self._source, self._anchor = network.part("source"), network.part("anchor")
         self._weights = recipe.losses.model_dump()
@@ -49,7 +50,10 @@ class Objective:
         adapted = adapt(weights, batch.features)
         logits = classify(weights, adapted).masked_fill(~batch.possible, EXCLUDED)
         labels, free = batch.targets.argmax(1), slice(batch.drawn)
-        terms: dict[str, Callable[[], Tensor]] = {"supervised": lambda: _supervised(logits, batch)}
+        terms: dict[str, Callable[[], Tensor]] = {
+            "supervised": lambda: _supervised(logits, batch),
+            "dice": lambda: segmentation.dice(logits, batch.targets, batch.trust),
+        }
         if batch.drawn:
             terms |= {
                 "pseudo_label": lambda: ucda.pseudo_label_loss(
