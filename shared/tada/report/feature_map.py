@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tada.files import Format
+from tada.report.tsne import tsne
 
 FEATURE_MAP = Format("feature map", 1)
 MOST_POINTS = 300
@@ -50,10 +51,5 @@ class FeatureMap:
 
 
 def _plane(features: np.ndarray) -> np.ndarray:
-    """t-SNE, from a random start because PCA's fails on copies of one image."""
-    from sklearn.manifold import TSNE
-
-    perplexity = min(30, (len(features) - 1) / 3)
-    tsne = TSNE(perplexity=perplexity, max_iter=350, angle=0.8, init="random", random_state=0)
-    points = tsne.fit_transform(features)
+    points = tsne(features)
     return (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-9)
