@@ -2,9 +2,8 @@ import itertools
 
 import numpy as np
 import pytest
-from Crypto.Protocol.SecretSharing import Shamir
 
-from tada.protocol import masking
+from tada.protocol import masking, sharing
 from tada.protocol.masking import Masker, Unsafe, unmask
 from tada.protocol.vectors import pack, unpack
 from tada.trust import Authority, Roster
@@ -89,7 +88,7 @@ def test_a_late_vector_stays_masked_after_its_site_was_dropped():
     on_time = ["s0", "s1", "s2"]
     shares = group.reveal(on_time, group.confirm(on_time, on_time))
 
-    seed = Shamir.combine([(i + 1, shares[name]["s3"]) for i, name in enumerate(on_time)])
+    seed = sharing.combine((shares[n]["s3"] for n in on_time), sharing.lagrange_weights([1, 2, 3]))
     peers = {name: group.adverts[name] for name in on_time}
     assert masking._mask_key(seed).public_key().public_bytes_raw() == group.adverts["s3"].mask_key
     stripped = vectors["s3"] - masking._pairwise("s3", seed, peers, len(vectors["s3"]))

@@ -11,11 +11,10 @@ Shamir's and travel under ChaCha20-Poly1305. Every secret is fresh for one attem
 
 import hashlib
 import json
-import secrets
 from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
 
 import numpy as np
-from Crypto.Protocol.SecretSharing import Shamir
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
@@ -24,10 +23,9 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from tada.protocol.messages import Advert, Plan, Round
+from tada.protocol.sharing import SEED_BYTES, combine, lagrange_weights, new_seed, split
 from tada.protocol.vectors import state_digest
 from tada.trust import Identity, Member, Roster
-
-SEED_BYTES = 16
 
 
 class Unsafe(Exception):
@@ -61,8 +59,7 @@ class Masker:
     ) -> None:
         self._identity, self._roster, self._context = identity, roster, context
         self._name = identity.name
-        self._own_seed = secrets.token_bytes(SEED_BYTES)
-        self._pair_seed = secrets.token_bytes(SEED_BYTES)
+        self._own_seed, self._pair_seed = new_seed(), new_seed()
         self._share_key = X25519PrivateKey.generate()
         self._adverts: dict[str, Advert] = {}
         self._steps = iter(("share", "mask", "confirm", "reveal"))
@@ -87,10 +84,10 @@ class Masker:
         self._adverts = dict(sorted(adverts.items()))
         self._require_threshold(adverts)
         own, pair = (
-            Shamir.split(threshold_of(adverts), len(adverts), seed, False)
+            split(seed, threshold=threshold_of(adverts), count=len(adverts))
             for seed in (self._own_seed, self._pair_seed)
         )
-        shares = {name: own[i][1] + pair[i][1] for i, name in enumerate(self._adverts)}
+        shares = {name: own[i] + pair[i] for i, name in enumerate(self._adverts)}
         self._held = {self._name: shares.pop(self._name)}
         self._agreed = {
             name: _agree(self._share_key, self._adverts[name].share_key) for name in shares
@@ -127,12 +124,12 @@ class Masker:
     def reveal(self, signatures: Mapping[str, bytes]) -> dict[str, bytes]:
         """One share for each site, if enough survivors signed the same story."""
         self._begin("reveal")
-        signers = [
+        signers = (
             name
             for name in self._survivors & signatures.keys()
             if self._roster[name].verifies("survivors", self._story, signatures[name])
-        ]
-        self._require_threshold(signers)
+        )
+        self._require_threshold(list(islice(signers, threshold_of(self._adverts))))
         return {
             name: shares[:SEED_BYTES] if name in self._survivors else shares[SEED_BYTES:]
             for name, shares in self._held.items()
@@ -163,10 +160,11 @@ def unmask(
     """The sum of the survivors' vectors, from the ``shares`` of at least a threshold of them."""
     places = {name: place for place, name in enumerate(sorted(adverts), start=1)}
     holders = sorted(shares)[: threshold_of(adverts)]
+    weights = lagrange_weights([places[name] for name in holders])
     survivors = {name: adverts[name] for name in vectors}
     total = add(vectors.values())
     for owner in shares[holders[0]]:
-        seed = Shamir.combine([(places[name], shares[name][owner]) for name in holders], False)
+        seed = combine((shares[name][owner] for name in holders), weights)
         if owner in vectors:
             total -= _stream(seed, len(total))
         else:
@@ -177,15 +175,18 @@ def unmask(
 def add(vectors: Iterable[np.ndarray]) -> np.ndarray:
     """The sum modulo 2^64."""
     first, *others = vectors
-    return sum(others, first.copy())
+    total = first.copy()
+    for vector in others:
+        total += vector
+    return total
 
 
 def _pairwise(name: str, seed: bytes, peers: Mapping[str, Advert], length: int) -> np.ndarray:
     """The sum of a site's masks with ``peers``. Of two sites, one adds and the other subtracts."""
     key, total = _mask_key(seed), np.zeros(length, np.uint64)
     for peer, advert in peers.items():
-        mask = _stream(_agree(key, advert.mask_key), length)
-        total += mask if name < peer else -mask
+        apply = np.add if name < peer else np.subtract
+        apply(total, _stream(_agree(key, advert.mask_key), length), out=total)
     return total
 
 
