@@ -9,6 +9,7 @@ from pathlib import Path
 from tada.errors import TadaError
 from tada.files import Format
 from tada.trust import Member, Roster
+from tada.trust.keys import same_fingerprint
 
 APPROVED = Path("state/roster.json")
 PROPOSED = Path("state/proposed-roster.json")
@@ -42,13 +43,9 @@ def approve(folder: Path, fingerprint: str, authority: Member) -> None:
     proposed = read_roster(folder / PROPOSED, authority)
     if proposed is None:
         raise TadaError("No changed roster waits for approval.")
-    if _digits(fingerprint) != _digits(proposed.fingerprint):
+    if not same_fingerprint(fingerprint, proposed.fingerprint):
         raise TadaError(
             f"{fingerprint} is not the fingerprint of the proposed roster. If a peer read it to "
             "you, the coordinator has shown you different rosters: do not take part."
         )
     (folder / PROPOSED).replace(folder / APPROVED)
-
-
-def _digits(fingerprint: str) -> str:
-    return "".join(filter(str.isalnum, fingerprint)).upper()

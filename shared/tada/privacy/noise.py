@@ -12,8 +12,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import ndtri
 
 from tada.extras import require
 
@@ -21,6 +19,8 @@ from tada.extras import require
 @cache
 def noise_multiplier(epsilon: float, delta: float, releases: int) -> float:
     """The standard deviation, per unit of L2 sensitivity, of each of ``releases`` releases."""
+    from scipy.optimize import brentq  # Most sites add no noise, and SciPy is slow to load.
+
     mu = brentq(lambda mu: _accountant().delta_eps_mu(eps=epsilon, mu=mu) - delta, 1e-6, 100)
     return math.sqrt(releases) / mu
 
@@ -39,6 +39,8 @@ def gaussian_noise(shape: tuple[int, ...], sigma: float) -> np.ndarray:
     Each value is the scaled sum of four draws, as in Opacus's secure mode, so that the gaps
     between floating-point numbers do not give a draw away.
     """
+    from scipy.special import ndtri
+
     total = np.zeros(shape)
     for _ in range(4):
         bits = np.frombuffer(os.urandom(8 * total.size), np.uint64) >> np.uint64(12)
