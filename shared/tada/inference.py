@@ -1,16 +1,10 @@
 """A site's model on images that it has not cached."""
 
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-from PIL import Image
-
-from tada.console import progress
-from tada.data import Sample
-from tada.data.images import UnreadableImage, load_image
+from tada.data.sample import Sample, UnreadableImage
 from tada.errors import TadaError
 from tada.predictions import Predictions
 
@@ -41,35 +35,15 @@ def predict_samples(
     Raises:
         TadaError: If none could be read.
     """
-    unreadable: dict[int, str] = {}
-    with progress("Predicting", len(samples)) as advance:
+    from tada.model.features import Features
 
-        def readable() -> Iterator[Image.Image]:
-            for index, sample in enumerate(samples):
-                try:
-                    yield load_image(sample)
-                except UnreadableImage as error:
-                    unreadable[index] = str(error)
-                advance(1)
-
-        images = readable()
-        if (first := next(images, None)) is None:
-            others = f" None of the {len(samples):,} images can be read." * (len(samples) > 1)
-            raise TadaError(unreadable[0] + others)
-        found = model.predict(chain([first], images))
-    read = np.ones(len(samples), bool)
-    read[list(unreadable)] = False
-
-    def spread(values: np.ndarray, missing: float) -> np.ndarray:
-        full = np.full((len(samples), *values.shape[1:]), missing, values.dtype)
-        full[read] = values
-        return full
-
-    predictions = Predictions(
-        found.classes,
-        spread(found.probabilities, np.nan),
-        spread(found.uncertainty, np.nan),
-        spread(found.review, True),
-        spread(found.unfamiliar, False),
-    )
+    features = Features(model.network, model.weights, samples, cache=None)
+    predictions = model.judge_all(features)
+    unreadable = {
+        row: str(UnreadableImage(samples[row].path, cause))
+        for row, cause in features.unreadable.items()
+    }
+    if len(unreadable) == len(samples):
+        others = f" None of the {len(samples):,} images can be read." * (len(samples) > 1)
+        raise TadaError(unreadable[0] + others)
     return predictions, unreadable

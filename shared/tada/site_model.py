@@ -18,6 +18,7 @@ from tada.files import Format
 from tada.method.familiarity import strangeness
 from tada.model.device import pick_device
 from tada.model.embedding import features_of
+from tada.model.features import Features
 from tada.model.network import NETWORK, Network, Weights, adapt, classify
 from tada.package import NO_LIMIT, Package
 from tada.predictions import Predictions
@@ -131,10 +132,10 @@ class SiteModel:
             parts.append(self.judge(self.network.standardise(features)))
         return Predictions.joined(parts)
 
-    def examine(self, samples: Sequence[Sample], cache: Path) -> tuple[np.ndarray, Predictions]:
+    def examine(self, samples: Sequence[Sample], cache: Path) -> tuple["Adapted", Predictions]:
         """The features that the head reads, and the predictions. Unreadable images have NaN."""
-        features = self.network.embed(self.weights, samples, cache).features
-        return adapt(self.weights, features).cpu().numpy(), self.judge(features)
+        features = Features(self.network, self.weights, samples, cache)
+        return Adapted(self.weights, features), self.judge_all(features)
 
     def module(self) -> nn.Module:
         """The model as a module from normalised pixels to probabilities, for export."""
@@ -150,20 +151,27 @@ class SiteModel:
 
     def probabilities(self, features: Tensor) -> Tensor:
         """Calibrated probabilities. An unfamiliar image keeps its label, with little confidence."""
-        probabilities = (self.logits(features) / self.calibration.temperature).softmax(1)
-        unfamiliar = self.strangeness(features)[:, None] > self.calibration.unfamiliar_above
-        return torch.where(unfamiliar, 0.1 * probabilities + 0.9 / len(self.classes), probabilities)
+        return self._assess(features)[0]
+
+    def judge_all(self, features: Features) -> Predictions:
+        """:meth:`judge` a chunk at a time."""
+        return Predictions.joined([self.judge(chunk) for chunk in features.chunks()])
 
     @torch.no_grad()
     def judge(self, features: Tensor) -> Predictions:
         """Predictions from standardised features."""
-        probabilities = self.probabilities(features)
-        unfamiliar = self.strangeness(features) > self.calibration.unfamiliar_above
+        probabilities, unfamiliar = self._assess(features)
         confidence = probabilities.amax(1)
         uncertainty = torch.special.entr(probabilities).sum(1) / math.log(len(self.classes))
         review = unfamiliar | ~(confidence >= self.calibration.review_below)
         arrays = (probabilities, uncertainty.clamp(0, 1), review, unfamiliar)
         return Predictions(self.classes, *(array.cpu().numpy() for array in arrays))
+
+    def _assess(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        probabilities = (self.logits(features) / self.calibration.temperature).softmax(1)
+        unfamiliar = self.strangeness(features) > self.calibration.unfamiliar_above
+        doubtful = 0.1 * probabilities + 0.9 / len(self.classes)
+        return torch.where(unfamiliar[:, None], doubtful, probabilities), unfamiliar
 
     @property
     def _width(self) -> int:
@@ -172,6 +180,17 @@ class SiteModel:
     @cached_property
     def _module(self) -> "_Classifier":
         return _Classifier(self).eval()
+
+
+@dataclass(frozen=True)
+class Adapted:
+    """What the head reads, like an array whose rows are computed when they are asked for."""
+
+    weights: Weights
+    features: Features
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return adapt(self.weights, self.features[rows]).cpu().numpy()
 
 
 class _Classifier(nn.Module):

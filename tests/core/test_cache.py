@@ -21,8 +21,9 @@ def world(tmp_path_factory):
 def embedded(package, samples, folder):
     """The features, and how many images went through the backbone for them."""
     backbone, batches = Backbone.of(package, torch.device("cpu")), []
+    assert backbone.width
     backbone.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0])))
-    return embed(backbone, samples, folder).features, sum(batches[1:])
+    return embed(backbone, samples, folder).features, sum(batches)
 
 
 def test_only_new_content_is_embedded(world, tmp_path):

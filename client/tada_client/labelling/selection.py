@@ -1,6 +1,7 @@
 """Which images are most worth a person's time."""
 
 from collections.abc import Collection, Mapping
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -29,6 +30,12 @@ MODEL_SAY = 0.1
 """Distance from the labelled images tells a new class far better than the model's doubt does."""
 
 
+class Rows(Protocol):
+    """An array, or anything else that gives some of its rows."""
+
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
+
+
 class Selector:
     """Suggests the image whose label would remove the most doubt about all the others.
 
@@ -42,9 +49,7 @@ class Selector:
         labelled: The positions of the images that have a label already.
     """
 
-    def __init__(
-        self, features: np.ndarray, predictions: Predictions, labelled: Collection[int]
-    ) -> None:
+    def __init__(self, features: Rows, predictions: Predictions, labelled: Collection[int]) -> None:
         readable = np.flatnonzero(np.isfinite(predictions.confidence))
         shuffled = np.random.default_rng(0).permutation(readable)
         known = np.isin(shuffled, list(labelled))

@@ -6,18 +6,19 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from tada.adaptation import finish
 from tada.adaptation.analysis import analyse
 from tada.adaptation.pool import Geometry, Pool, hard
 from tada.adaptation.private import patient_summands, with_noisy_means
 from tada.adaptation.roles import Roles
+from tada.adaptation.sampling import Sampler
 from tada.adaptation.trainer import Trainer
 from tada.data.sample import Sample
 from tada.errors import TadaError
 from tada.model.device import pick_device
 from tada.model.embedding import list_unreadable, patient_numbers
+from tada.model.features import Features
 from tada.model.network import Weights, adapt, backbone_part, network_of
 from tada.package import Package
 from tada.predictions import Predictions
@@ -27,15 +28,21 @@ from tada.taxonomy import class_key
 from tada.updates import CLASS_ROWS, NOISY_SUMS, Arrays, State, Update
 
 SHARED = Decision("adapted", "This is the shared model.")
+SHOWN_IMAGES = 300
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A site's own model, and what it and the source's model make of all the site's images."""
+    """A site's own model, and what it and the source's model make of all the site's images.
+
+    Attributes:
+        shown: Readable images at random, for the report. The features are of these only.
+    """
 
     model: SiteModel
     before: Predictions
     after: Predictions
+    shown: np.ndarray
     features_before: np.ndarray
     features_after: np.ndarray
     analysis: dict[str, list[float]]
@@ -48,7 +55,8 @@ class Outcome:
 class Learner:
     """Embeds a site's images once, and then answers each round.
 
-    Test rows are embedded and predicted, and nothing else reads them.
+    Test rows are embedded and predicted, and nothing else reads them. A large site learns from a
+    sample of its training rows, and streams the others through the model.
 
     Args:
         classes: The federation's classes. Images labelled otherwise, or as one of ``withheld``,
@@ -72,8 +80,8 @@ class Learner:
         self._package, self._samples, self._recipe, self._cache = package, samples, recipe, cache
         self._classes, self._absent = tuple(classes), absent
         self._network = network_of(package, pick_device(device))
-        embedding = self._network.embed({}, samples, cache)
-        self._frozen, self.unreadable = embedding.features, embedding.unreadable
+        self._frozen = Features(self._network, {}, samples, cache)
+        self.unreadable = self._frozen.scan()
         list_unreadable(samples, self.unreadable)
         rows = [i for i, s in enumerate(samples) if s.split == "train" and i not in self.unreadable]
         if not rows:
@@ -85,13 +93,15 @@ class Learner:
         labels = {label for row in rows if (label := samples[row].label)}
         unshared = {label for label in labels if not any(taxonomy.meanings(label, classes))}
         own = self._classes + taxonomy.classes(unshared)[len(taxonomy.leaves) :]
-        pool = self._pool(rows, own)
+        self._sampler = Sampler(samples, self._frozen.keys, recipe.seed)
+        pool = self._pool(self._sampler.pool(rows), own)
         self._own, self._own_classes = self._trainer(pool, own, private=True), own
         secret = {class_key(label) for label in (*withheld, *unshared)}
         shared = [row for row in rows if class_key(samples[row].label or "") not in secret]
+        self._shared_labelled = [row for row in shared if samples[row].label]
         self._shared: Trainer | None = None
         if shared:
-            pool = pool if shared == rows else self._pool(shared, self._classes)
+            pool = pool if shared == rows else self._pool(self._sampler.pool(shared), self._classes)
             self._shared = self._trainer(pool, self._classes, private=False)
 
     @torch.no_grad()
@@ -113,15 +123,16 @@ class Learner:
 
     def patient_summands(self, state: State) -> Iterator[Arrays]:
         """For differential privacy: each patient's own term of a sum, of length at most 1."""
-        if self._shared:
-            yield from patient_summands(self._shared, state)
+        for rows in self._sampler.whole_patients(self._shared_labelled):
+            pool = self._pool(rows, self._classes)
+            yield from patient_summands(self._trainer(pool, self._classes, private=False), state)
 
     @torch.no_grad()
     def predict(self, state: State) -> Predictions:
         """What the shared model says about every image."""
         weights = self._own_weights(state)
         model = finish.uncalibrated(self._own, self._own_classes, weights, SHARED)
-        return model.judge(self._features(weights))
+        return model.judge_all(self._features(weights))
 
     @torch.no_grad()
     def finish(self, state: State | None) -> Outcome:
@@ -131,19 +142,24 @@ class Learner:
         model = finish.site_model(
             self._own, self._own_classes, initial, self._own_weights(state), done
         )
-        frozen, features = self._features({}), self._features(model.weights)
+        features = self._features(model.weights)
+        after = model.judge_all(features)
+        readable = np.flatnonzero(np.isfinite(after.confidence))
+        shown = np.random.default_rng(0).permutation(readable)[:SHOWN_IMAGES]
+        shown = shown if len(self._samples) > 20_000 else np.arange(len(self._samples))
         return Outcome(
             model,
-            before=SiteModel.unadapted(self._network).judge(frozen),
-            after=model.judge(features),
-            features_before=frozen.cpu().numpy(),
-            features_after=adapt(model.weights, features).cpu().numpy(),
+            before=SiteModel.unadapted(self._network).judge_all(self._frozen),
+            after=after,
+            shown=shown,
+            features_before=self._frozen[shown].cpu().numpy(),
+            features_after=adapt(model.weights, features[shown]).cpu().numpy(),
             analysis=analyse(self._own, initial, model),
         )
 
-    def _features(self, weights: Weights) -> Tensor:
+    def _features(self, weights: Weights) -> Features:
         if backbone_part(weights):
-            return self._network.embed(weights, self._samples, self._cache).features
+            return Features(self._network, weights, self._samples, self._cache)
         return self._frozen
 
     def _own_weights(self, state: State | None) -> Weights:

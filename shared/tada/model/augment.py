@@ -32,7 +32,7 @@ def _recolour(pixels: Tensor, draws: Tensor) -> Tensor:
     """Scale and mix the channels' optical densities, as more or less of each stain would."""
     strength = (0.5 * draws.mean(1, keepdim=True) * 12**0.5 + 0.25 * draws[:, :3]).exp()
     mixing = strength[..., None] * (
-        torch.eye(3).to(draws) + 0.1 * draws[:, 3:].unflatten(1, (3, 3))
+        torch.eye(3, device=draws.device) + 0.1 * draws[:, 3:].unflatten(1, (3, 3))
     )
     density = -pixels.clamp(min=1 / 256).log()
     return (-torch.einsum("nij,njhw->nihw", mixing, density)).exp().clamp(0, 1)

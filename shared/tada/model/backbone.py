@@ -9,11 +9,15 @@ import timm
 import torch
 from timm.models import VisionTransformer
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from tada.errors import TadaError, did_you_mean
+from tada.model.batches import Batches
 from tada.model.device import mixed_precision
 from tada.package import Package
 from tada.preprocessing import Preprocessing
+
+CPU_BATCH, GPU_BATCH = 16, 128
 
 
 class Backbone(nn.Module):
@@ -40,7 +44,10 @@ class Backbone(nn.Module):
     def of(cls, package: Package, device: torch.device) -> "Backbone":
         """The backbone in a package. Nothing is downloaded."""
         info = package.info
-        model = create_model(info.backbone, info.preprocessing.size, pretrained=False, classes=0)
+        with register_module_parameter_registration_hook(_without_values):
+            model = create_model(
+                info.backbone, info.preprocessing.size, pretrained=False, classes=0
+            )
         backbone = cls(model, info.taps, info.preprocessing)
         weights = {name: torch.from_numpy(a) for name, a in package.part("backbone").items()}
         backbone.model.load_state_dict(weights, assign=True)
@@ -51,12 +58,24 @@ class Backbone(nn.Module):
         return self.mean.device
 
     @cached_property
+    def batches(self) -> Batches:
+        return Batches(self.device, CPU_BATCH if self.device.type == "cpu" else GPU_BATCH)
+
+    @cached_property
+    def width(self) -> int:
+        """The length of an image's features."""
+        size = self.preprocessing.size
+        with torch.no_grad():
+            return self(self.mean.new_zeros(1, 3, size, size)).shape[1]
+
+    @cached_property
     def key(self) -> str:
         """A digest of all that the features depend on, besides the image."""
         settings = self.preprocessing.model_dump(include={"size", "mean", "std"})
         digest = hashlib.sha256(repr((settings, self.taps)).encode())
         for name, weight in sorted(self.model.state_dict().items()):
-            digest.update(name.encode() + weight.cpu().numpy().tobytes())
+            digest.update(name.encode())
+            digest.update(weight.cpu().contiguous().numpy().data)
         return digest.hexdigest()[:32]
 
     def blocks(self) -> tuple[tuple[str, ...], ...]:
@@ -86,6 +105,11 @@ class Backbone(nn.Module):
             images, norm=True, return_prefix_tokens=True, output_fmt="NLC", **options
         )
         return [pooled for patches, prefix in tokens for pooled in (prefix[:, 0], patches.mean(1))]
+
+
+def _without_values(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter:
+    """Spares the random initialisation of weights that are about to be replaced."""
+    return nn.Parameter(parameter.to("meta"))
 
 
 def default_config(name: str) -> Any:

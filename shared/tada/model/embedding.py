@@ -1,26 +1,28 @@
 """From image files to features, through the cache."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from tada.console import notices, progress
-from tada.data.images import content_key, load_image
+from tada.data.images import load_image
 from tada.data.sample import Sample, UnreadableImage
 from tada.model.augment import DRAWS, augment
 from tada.model.backbone import Backbone
 from tada.model.cache import FeatureCache
+from tada.model.decoding import ahead, content_keys, read_each
 
 SHARD_IMAGES = 256
+"""Images are decoded, embedded and saved this many at a time, so an interruption loses no more."""
 
-T = TypeVar("T")
+CHUNK_IMAGES = 2048
+
+Keys = Sequence[str | UnreadableImage]
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,13 @@ class Embedding:
     features: Tensor
     unreadable: dict[int, str]
 
+    @classmethod
+    def joined(cls, chunks: Iterable["Embedding"]) -> "Embedding":
+        """All the chunks of :func:`embed_chunks` as one."""
+        parts = list(chunks)
+        unreadable = {row: cause for part in parts for row, cause in part.unreadable.items()}
+        return cls(torch.cat([part.features for part in parts], -2), unreadable)
+
 
 def embed(
     backbone: Backbone, samples: Sequence[Sample], cache: Path | None, *, copies: int = 0
@@ -38,91 +47,105 @@ def embed(
 
     Those that ``cache`` lacks are added to it.
     """
-    store, views = FeatureCache(cache, backbone.key) if cache else None, range(1 + copies)
-    keys = _each(content_key, samples)
-    unreadable = {i: key.cause for i, key in enumerate(keys) if isinstance(key, UnreadableImage)}
-    missing = {i: key for i, key in enumerate(keys) if isinstance(key, str)}
-    width = features_of(backbone, _blank(backbone)).shape[1]
-    features = np.full((len(views), len(samples), width), np.nan, np.float32)
-    if store:
-        cached = {i: k for i, k in missing.items() if all((k, view) in store for view in views)}
-        missing = {i: key for i, key in missing.items() if i not in cached}
-        for view in views:
-            store.read_into(features[view], {i: (key, view) for i, key in cached.items()})
-    with progress("Embedding", len(missing)) as advance:
-        for shard in _pixel_shards(backbone, samples, list(missing)):
-            unreadable |= {i: p.cause for i, p in shard.items() if isinstance(p, UnreadableImage)}
-            if pixels := {i: p for i, p in shard.items() if isinstance(p, np.ndarray)}:
-                rows, batch = list(pixels), np.stack(list(pixels.values()))
-                names = [missing[row] for row in rows]
+    return Embedding.joined(embed_chunks(backbone, samples, cache, copies=copies))
+
+
+def embed_chunks(
+    backbone: Backbone,
+    samples: Sequence[Sample],
+    cache: Path | None,
+    *,
+    copies: int = 0,
+    keys: Keys = (),
+) -> Iterator[Embedding]:
+    """:func:`embed` in consecutive chunks, whose ``unreadable`` are positions among all samples.
+
+    Args:
+        keys: The samples' :func:`content_keys`, if they are known already.
+    """
+    if not keys:
+        keys = content_keys(samples) if cache or copies else [""] * len(samples)
+    store, views = FeatureCache.open(cache, backbone.key) if cache else None, range(1 + copies)
+    every = range(len(samples))
+    chunks = [every[start : start + CHUNK_IMAGES] for start in every[::CHUNK_IMAGES]] or [every]
+    plans = [_missing_shards(rows, keys, store, views) for rows in chunks]
+    decoded = ahead(lambda rows: load_pixels(backbone, [samples[r] for r in rows]), chain(*plans))
+    with progress("Embedding", sum(map(len, chain(*plans)))) as advance:
+        for rows, shards in zip(chunks, plans, strict=True):
+            features = np.full((len(views), len(rows), backbone.width), np.nan, np.float32)
+            unreadable = _causes(rows, keys[rows.start : rows.stop])
+            if store:
+                elsewhere = set(chain(unreadable, *shards))
+                cached = {i: str(keys[row]) for i, row in enumerate(rows) if row not in elsewhere}
                 for view in views:
-                    draws = np.stack([_draws(name, view) for name in names]) if view else None
-                    features[view, rows] = features_of(backbone, batch, draws)
-                if store:
-                    entries = [(name, view) for view in views for name in names]
-                    store.add(entries, features[:, rows].reshape(len(entries), width))
-            advance(len(shard))
-    return Embedding(torch.from_numpy(features), dict(sorted(unreadable.items())))
+                    store.read_into(features[view], cached, view)
+            for shard, images in zip(shards, decoded, strict=False):
+                unreadable |= _causes(shard, images)
+                if read := [row for row in shard if row not in unreadable]:
+                    pixels = np.stack([image for image in images if isinstance(image, np.ndarray)])
+                    found = _embed_shard(
+                        backbone, pixels, [str(keys[r]) for r in read], store, views
+                    )
+                    features[:, np.subtract(read, rows.start)] = found
+                advance(len(shard))
+            yield Embedding(torch.from_numpy(features), dict(sorted(unreadable.items())))
 
 
-@torch.no_grad()
 def features_of(
     backbone: Backbone, pixels: np.ndarray, draws: np.ndarray | None = None
 ) -> np.ndarray:
     """The features of images given as bytes, augmented first if there are ``draws`` for that."""
-    batch_size = 16 if backbone.device.type == "cpu" else 128
-    features = []
-    for start in range(0, len(pixels), batch_size):
-        rows = slice(start, start + batch_size)
-        images = torch.from_numpy(pixels[rows]).to(backbone.device) / 255
-        if draws is not None:
-            images = augment(images, torch.from_numpy(draws[rows]).to(images))
-        features.append(backbone(backbone.normalise(images)))
-    return torch.cat(features).cpu().numpy()
+
+    def forward(pixels: Tensor, draws: Tensor | None = None) -> Tensor:
+        images = pixels / 255 if draws is None else augment(pixels / 255, draws)
+        return backbone(backbone.normalise(images))
+
+    arrays = [pixels] if draws is None else [pixels, draws.astype(np.float32)]
+    return backbone.batches.map(forward, *arrays)
 
 
 def load_pixels(
     backbone: Backbone, samples: Sequence[Sample]
 ) -> list[np.ndarray | UnreadableImage]:
     """Decode and resize images on several threads."""
-    return _each(lambda sample: backbone.preprocessing.pixels(load_image(sample)), samples)
+    return read_each(lambda sample: backbone.preprocessing.pixels(load_image(sample)), samples)
+
+
+def _missing_shards(
+    rows: range, keys: Keys, store: FeatureCache | None, views: range
+) -> list[list[int]]:
+    """Those of ``rows`` that must be embedded, a shard's worth at a time."""
+    missing = [
+        row
+        for row in rows
+        if isinstance(key := keys[row], str)
+        and not (store and all((key, view) in store for view in views))
+    ]
+    return [missing[start : start + SHARD_IMAGES] for start in range(0, len(missing), SHARD_IMAGES)]
+
+
+def _embed_shard(
+    backbone: Backbone,
+    pixels: np.ndarray,
+    keys: list[str],
+    store: FeatureCache | None,
+    views: range,
+) -> np.ndarray:
+    draws = (np.stack([_draws(key, view) for key in keys]) if view else None for view in views)
+    features = np.stack([features_of(backbone, pixels, drawn) for drawn in draws])
+    if store:
+        store.add([(key, view) for view in views for key in keys], np.concatenate(features))
+    return features
+
+
+def _causes(rows: Iterable[int], results: Iterable[object]) -> dict[int, str]:
+    pairs = zip(rows, results, strict=True)
+    return {row: result.cause for row, result in pairs if isinstance(result, UnreadableImage)}
 
 
 def _draws(key: str, view: int) -> np.ndarray:
     """An augmented copy depends on the image's content alone, so that it can be cached."""
     return np.random.default_rng([int(key, 16), view]).uniform(-1, 1, DRAWS)
-
-
-def _pixel_shards(
-    backbone: Backbone, samples: Sequence[Sample], rows: Sequence[int]
-) -> Iterator[dict[int, np.ndarray | UnreadableImage]]:
-    """The pixels of ``rows``, a shard at a time. The next is decoded while one is embedded."""
-
-    def load(start: int) -> dict[int, np.ndarray | UnreadableImage]:
-        shard = rows[start : start + SHARD_IMAGES]
-        return dict(zip(shard, load_pixels(backbone, [samples[row] for row in shard]), strict=True))
-
-    with ThreadPoolExecutor(1) as ahead:
-        coming = ahead.submit(load, 0)
-        for start in range(0, len(rows), SHARD_IMAGES):
-            ready, coming = coming.result(), ahead.submit(load, start + SHARD_IMAGES)
-            yield ready
-
-
-def _each(read: Callable[[Sample], T], samples: Sequence[Sample]) -> list[T | UnreadableImage]:
-    def attempt(sample: Sample) -> T | UnreadableImage:
-        try:
-            return read(sample)
-        except UnreadableImage as error:
-            return error
-
-    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-        return list(threads.map(attempt, samples))
-
-
-def _blank(backbone: Backbone) -> np.ndarray:
-    size = backbone.preprocessing.size
-    return np.zeros((1, 3, size, size), np.uint8)
 
 
 def list_unreadable(samples: Sequence[Sample], unreadable: dict[int, str], most: int = 20) -> None:
