@@ -1,5 +1,7 @@
 """What the three commands share at the terminal: errors without tracebacks, progress bars."""
 
+import atexit
+import gc
 import os
 import sys
 import time
@@ -22,13 +24,21 @@ notices = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 def run_command(command: Callable[[], object]) -> None:
     """Run a command line, and turn faults that the user can mend into a message and status 1."""
+    # Torch and its like leave a million objects. Searching them for garbage, again and again while
+    # they load and once more at the exit, would add three seconds to a command.
+    gc.set_threshold(700, 10, 100)
+    atexit.register(gc.freeze)
     try:
         command()
-    except TadaError as error:
-        sys.exit(f"Error: {error}")
-    except OSError as error:
-        place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
-        sys.exit(f"Error: {place}{error.strerror or error}.")
+    except (TadaError, OSError) as error:
+        sys.exit(f"Error: {explain(error)}")
+
+
+def explain(error: TadaError | OSError) -> str:
+    if isinstance(error, TadaError):
+        return str(error)
+    place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+    return f"{place}{error.strerror or error}."
 
 
 @contextmanager
