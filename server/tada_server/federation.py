@@ -99,6 +99,8 @@ class Federation:
         answers = self._sites.ask(dict.fromkeys(self._roster, m.Hello(run=self._plan.run)), m.Names)
         if len(answers.replies) < max(majority(len(self._roster)), self._config.quorum):
             raise TooFew(answers.replies, answers.declined)
+        if wanting := sorted(name for name, why in answers.declined.items() if why == "peers"):
+            log.warning("%s: takes no part: %s.", ", ".join(wanting), m.REASONS["peers"])
         names = (name for reply in answers.replies.values() for name in reply.classes)
         classes = self._package.taxonomy.classes(names)
         if len(classes) > m.MAX_CLASSES:
@@ -182,7 +184,11 @@ class Federation:
         chosen = {name for name, why in few.declined.items() if why not in FAULTS}
         faulty = self._roster.keys() - few.ready - chosen
         instead = "the rounds end here" if self._saved.has_model else "each site adapts alone"
-        log.warning("Too few sites take part for a sum, so %s.", instead)
+        cause = "Too few sites take part for a sum"
+        if set(few.declined.values()) == {"peers"}:
+            count = f"{len(self._roster)} site{'s' * (len(self._roster) > 1)}"
+            cause = f"This run has {count}, and privacy.min_sites asks for more in a sum"
+        log.warning("%s, so %s.", cause, instead)
         if faulty:
             self._saved.failure = f"too few sites were left; {self._describe(faulty)}"
         self._saved.survivors = None

@@ -185,7 +185,9 @@ class Sites:
                 return False
             case m.Declined(reason=reason):
                 answers.declined[name] = reason
-                self._note(name, f"takes no part: {m.REASONS[reason]}")
+                # A roster that is too small is one fact about the run, not one for each site.
+                level = logging.INFO if reason == "peers" else logging.WARNING
+                self._note(name, f"takes no part: {m.REASONS[reason]}", level)
             case _ if isinstance(reply, kind) and accept(name, reply):
                 answers.replies[name] = reply
                 self.states[name] = "ready"
@@ -205,9 +207,9 @@ class Sites:
         self.states[name] = state
         del calls[name]
 
-    def _note(self, name: str, state: str) -> None:
+    def _note(self, name: str, state: str, level: int = logging.WARNING) -> None:
         if self.states.get(name) != state:
-            log.warning("%s: %s.", name, state)
+            log.log(level, "%s: %s.", name, state)
         self.states[name] = state
 
 

@@ -1,7 +1,8 @@
 """The log of a deployed run: on the terminal, and in files of bounded size."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
@@ -30,6 +31,18 @@ def log_to(path: Path) -> None:
     )
     for package in ("tada", "tada_client", "tada_server"):
         logging.getLogger(package).setLevel(logging.INFO)
+
+
+@contextmanager
+def warnings_as_notes() -> Iterator[None]:
+    """For a run that keeps no log: show the coordinator's warnings as plain notes."""
+    logger, handler = logging.getLogger("tada_server"), _Notices(logging.WARNING)
+    handler.setFormatter(logging.Formatter("Note: %(message)s"))
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 def quieten_flower() -> None:

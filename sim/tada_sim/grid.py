@@ -1,10 +1,11 @@
-"""Flower's grid in one process. Every message is serialised, so the two sides share no object.
+"""Flower's grid for simulated sites. Every message is serialised, so the two sides share no object.
 
-This is the simulator's only use of Flower's internal modules.
+This and ``ray_grid`` are the simulator's only uses of Flower's internal modules.
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from flwr.app import Context, Message, RecordDict
 from flwr.common.serde import message_from_proto, message_to_proto
@@ -17,22 +18,28 @@ from flwr.supercore.task_identity import TaskIdentity
 Node = Callable[[Message, Context], Message]
 """A ClientApp, or a function around one."""
 
+Delivery = tuple[str, Message, Context]
+"""A site's name, and what its node is called with."""
+
 _RUN = _TASK = _COORDINATOR = 1
 
 
-class LocalGrid(Grid):
-    """Calls the node of each site in turn."""
+class SimulatedGrid(Grid):
+    """Sites that are always online. A push returns once all have answered, so none is ever late."""
 
-    def __init__(self, nodes: Mapping[str, Node]) -> None:
-        self._names = dict(enumerate(nodes, start=_COORDINATOR + 1))
-        self._nodes = nodes
+    def __init__(self, names: Iterable[str]) -> None:
+        self._names = dict(enumerate(names, start=_COORDINATOR + 1))
         self._ids = map(str, itertools.count())
         self._replies: dict[str, Message] = {}
         self._run = Run.create_empty(_RUN)
 
+    @abstractmethod
+    def _deliver(self, deliveries: Iterable[Delivery]) -> Sequence[Message]:
+        """The replies, in the same order."""
+
     def serve(self, app: ServerApp) -> None:
         """Run the coordinator's app over this grid."""
-        TaskIdentity.run_id, TaskIdentity.task_id, TaskIdentity.node_id = _RUN, _TASK, _COORDINATOR
+        enter_run()
         app(self, _context(_COORDINATOR))
 
     def get_nodes(self) -> Iterable[NodeInfo]:
@@ -42,13 +49,15 @@ class LocalGrid(Grid):
         return [node.node_id for node in self.get_nodes()]
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
-        ids = []
-        for message, message_id in zip(messages, self._ids, strict=False):
-            node = message.metadata.dst_node_id
-            reply = self._nodes[self._names[node]](_carry(message, message_id), _context(node))
+        sent = {next(self._ids): message for message in messages}
+        replies = self._deliver(itertools.starmap(self._delivery, sent.items()))
+        for message_id, reply in zip(sent, replies, strict=True):
             self._replies[message_id] = _carry(reply, f"reply to {message_id}")
-            ids.append(message_id)
-        return ids
+        return list(sent)
+
+    def _delivery(self, message_id: str, message: Message) -> Delivery:
+        node = message.metadata.dst_node_id
+        return self._names[node], _carry(message, message_id), _context(node)
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
         return [self._replies.pop(key) for key in message_ids if key in self._replies]
@@ -74,6 +83,22 @@ class LocalGrid(Grid):
     @property
     def run(self) -> Run:
         return self._run
+
+
+class LocalGrid(SimulatedGrid):
+    """Calls the node of each site in turn, in this process."""
+
+    def __init__(self, nodes: Mapping[str, Node]) -> None:
+        super().__init__(nodes)
+        self._nodes = nodes
+
+    def _deliver(self, deliveries: Iterable[Delivery]) -> Sequence[Message]:
+        return [self._nodes[name](message, context) for name, message, context in deliveries]
+
+
+def enter_run() -> None:
+    """Flower lets a process make messages only once it belongs to a run."""
+    TaskIdentity.run_id, TaskIdentity.task_id, TaskIdentity.node_id = _RUN, _TASK, _COORDINATOR
 
 
 def _carry(message: Message, message_id: str) -> Message:

@@ -1,17 +1,20 @@
 """Runs a scenario through the very ServerApp and ClientApps of a deployment."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from flwr.app import Context, Message
-
-from tada.errors import TadaError
-from tada_client.app import client_app
+from tada.logs import warnings_as_notes
+from tada.package import Package
 from tada_client.site import Site
 from tada_server.app import server_app
+from tada_server.checkpoint import PACKAGE
+from tada_sim.cluster import cluster
+from tada_sim.engine import Engine
 from tada_sim.folders import COORDINATOR, lay_out
-from tada_sim.grid import LocalGrid, Node
+from tada_sim.grid import LocalGrid, SimulatedGrid
+from tada_sim.hosting import Host
 from tada_sim.results import summarise
 from tada_sim.scenario import load_scenario
 
@@ -23,6 +26,7 @@ def simulate(
     seed: int | None = None,
     method: str | None = None,
     overrides: Sequence[str] = (),
+    engine: Engine = Engine(),  # noqa: B008 (it is frozen)
 ) -> dict[str, Any]:
     """Run the scenario file into the folder ``out``, and return what ``results.json`` holds.
 
@@ -30,22 +34,29 @@ def simulate(
         overrides: Settings as ``key=value``, like the command's ``--set``.
     """
     settings = load_scenario(Path(scenario), seed=seed, method=method, overrides=overrides)
-    config, site_configs = lay_out(settings, Path(out))
-    nodes = {site.name: node(site) for site in map(Site, site_configs)}
-    LocalGrid(nodes).serve(server_app(Path(out) / COORDINATOR, config))
-    return summarise(Path(out), name=settings.name, sites=list(nodes))
+    folder = Path(out) / COORDINATOR
+    with cluster(engine.address) if engine.name == "ray" else nullcontext(), warnings_as_notes():
+        config, paths = lay_out(settings, Path(out))
+        _link_package(folder / PACKAGE, paths)
+        configs = {path.parent.name: path for path in paths}
+        _grid(configs, engine, settings.device).serve(server_app(folder, config))
+    return summarise(Path(out), name=settings.name, sites=list(configs))
 
 
-def node(site: Site) -> Node:
-    """The site's app. Here its owner is at the terminal, so a fault ends the run with its text."""
-    app = client_app(site)
+def _link_package(path: Path, configs: Iterable[Path]) -> None:
+    """Spare the disk a copy for each site. A site that still lacks the package asks for it."""
+    digest = Package.load(path).digest
+    for site in map(Site, configs):
+        link = site.package_path(digest)
+        link.parent.mkdir(exist_ok=True)
+        with suppress(OSError):
+            link.hardlink_to(path)
 
-    def call(message: Message, context: Context) -> Message:
-        reply = app(message, context)
-        if isinstance(site.failure, TadaError):
-            raise TadaError(f"{site.name}: {site.failure}") from site.failure
-        if site.failure:
-            raise site.failure
-        return reply
 
-    return call
+def _grid(configs: Mapping[str, Path], engine: Engine, device: str) -> SimulatedGrid:
+    if engine.name == "ray":
+        from tada_sim.ray_grid import RayGrid
+
+        return RayGrid(configs, engine, device=device)
+    host = Host(engine.memory)
+    return LocalGrid({name: host.node(config) for name, config in configs.items()})

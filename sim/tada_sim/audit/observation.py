@@ -18,7 +18,7 @@ from tada_server.app import server_app
 from tada_server.checkpoint import load_package
 from tada_sim.folders import COORDINATOR, lay_out
 from tada_sim.grid import LocalGrid, Node
-from tada_sim.run import node
+from tada_sim.hosting import node
 from tada_sim.scenario import Scenario
 
 Step = tuple[State, State]

@@ -1,13 +1,13 @@
 """``tada-sim run`` and ``audit``."""
 
+import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from rich.table import Table
 
 from tada.console import console
-from tada_sim.scenario import load_scenario
 
 app = typer.Typer()
 
@@ -29,14 +29,44 @@ def run(
     seed: Seed = None,
     method: Method = None,
     overrides: Overrides = None,
+    engine: Annotated[
+        Literal["local", "ray"], typer.Option(help="The sites take turns, or run side by side.")
+    ] = "local",
+    address: Annotated[
+        str | None,
+        typer.Option(
+            help="HOST:PORT of a running Ray cluster. Default: RAY_ADDRESS, or else a new one."
+        ),
+    ] = None,
+    cpus: Annotated[
+        int | None, typer.Option(help="For each Ray worker. Default: an even share.")
+    ] = None,
+    gpus: Annotated[
+        float | None, typer.Option(help="For each Ray worker, such as 0.5. Default: 1, if any.")
+    ] = None,
+    memory: Annotated[
+        float | None,
+        typer.Option(help="GB up to which a process keeps many sites' features. Default: 3."),
+    ] = None,
 ) -> None:
     """Prepare the source, federate the sites, and score them before and after."""
+    from tada.settings import validate
+    from tada_sim.engine import Engine
+    from tada_sim.scenario import load_scenario
+
     load_scenario(scenario, seed=seed, method=method, overrides=overrides or ())
+    if engine == "ray":
+        address = address or os.environ.get("RAY_ADDRESS") or None
+    given = {"name": engine, "address": address, "cpus": cpus, "gpus": gpus, "memory": memory}
+    options = {key: value for key, value in given.items() if value is not None}
+    where = validate(Engine, options, place="tada-sim run")
 
     from tada_sim.results import print_summary
     from tada_sim.run import simulate
 
-    print_summary(simulate(scenario, out, seed=seed, method=method, overrides=overrides or ()))
+    print_summary(
+        simulate(scenario, out, seed=seed, method=method, overrides=overrides or (), engine=where)
+    )
     console.print(f"The report is {out / 'report.html'}.")
 
 
@@ -52,6 +82,8 @@ def audit(
     ] = 2,
 ) -> None:
     """Measure how well membership can be told from the package and from the rounds."""
+    from tada_sim.scenario import load_scenario
+
     settings = load_scenario(scenario, seed=seed, method=method, overrides=overrides or ())
 
     from tada_sim.audit import run as auditing

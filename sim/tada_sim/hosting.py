@@ -1,0 +1,69 @@
+"""Many sites in one process, within a bound on its memory."""
+
+from pathlib import Path
+
+import psutil
+from flwr.app import Context, Message
+
+from tada.console import notices
+from tada.errors import TadaError
+from tada_client.app import client_app
+from tada_client.site import Site
+from tada_sim.grid import Node
+
+ALWAYS_KEPT = 8
+"""So few sites fill the memory only if they are large, and then slow to set up again."""
+
+
+def node(site: Site) -> Node:
+    """The site's app. Here its owner is at the terminal, so a fault ends the run with its text."""
+    app = client_app(site)
+
+    def call(message: Message, context: Context) -> Message:
+        reply = app(message, context)
+        if isinstance(site.failure, TadaError):
+            raise TadaError(f"{site.name}: {site.failure}") from site.failure
+        if site.failure:
+            raise site.failure
+        return reply
+
+    return call
+
+
+class Host:
+    """Has a site give up its learner when it has taken the process beyond ``memory`` gigabytes.
+
+    The site makes it again from the feature cache, and an update does not depend on when.
+    """
+
+    def __init__(self, memory: float) -> None:
+        self._memory, self._process = memory, psutil.Process()
+        self._sites = 0
+        self._told = False
+
+    def node(self, config: Path) -> Node:
+        """The node of the site whose ``config.yaml`` this is."""
+        site = Site(config)
+        app = node(site)
+        self._sites += 1
+
+        def sparing(message: Message, context: Context) -> Message:
+            before = self._gigabytes()
+            reply = app(message, context)
+            if self._gigabytes() > max(before, self._memory):
+                site.rest()
+                self._tell()
+            return reply
+
+        return app if self._sites <= ALWAYS_KEPT else sparing
+
+    def _gigabytes(self) -> float:
+        return self._process.memory_info().rss / 1e9
+
+    def _tell(self) -> None:
+        if not self._told:
+            self._told = True
+            notices.print(
+                f"Note: to stay near {self._memory:g} GB, some sites read their features again "
+                "in each round. A larger --memory is quicker."
+            )
