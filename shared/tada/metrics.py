@@ -4,7 +4,7 @@ Averages over classes take the classes that have a test image, and an image that
 read counts as wrong.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -39,14 +39,14 @@ class Answers:
     @classmethod
     def of(cls, samples: Sequence[Sample], predictions: Predictions) -> "Answers":
         """Pick the labelled test rows. A true class that the model lacks joins the list."""
-        rows = [i for i, sample in enumerate(samples) if sample.split == "test" and sample.label]
+        rows = [i for i, sample in enumerate(samples) if sample.is_scored]
         labels = [str(samples[i].label) for i in rows]
         classes = united([predictions.classes, labels])
         probabilities = np.zeros((len(rows), len(classes)))
-        columns = _positions(predictions.classes, classes)
+        columns = positions(predictions.classes, classes)
         probabilities[:, columns] = np.nan_to_num(predictions.probabilities[rows])
         patients = np.unique([samples[i].patient for i in rows], return_inverse=True)[1]
-        return cls(classes, _positions(labels, classes), probabilities, patients)
+        return cls(classes, positions(labels, classes), probabilities, patients)
 
     @classmethod
     def pooled(cls, parts: Sequence["Answers"]) -> "Answers":
@@ -72,7 +72,7 @@ class Answers:
 
     def over(self, classes: tuple[str, ...]) -> "Answers":
         """The same answers on a list of classes that includes these."""
-        columns = _positions(self.classes, classes)
+        columns = positions(self.classes, classes)
         probabilities = np.zeros((len(self.truth), len(classes)))
         probabilities[:, columns] = self.probabilities
         return Answers(classes, columns[self.truth], probabilities, self.patients)
@@ -92,18 +92,17 @@ class Answers:
         return _confusion(self.truth, self.guesses, len(self.classes))
 
     def resampled(self) -> np.ndarray:
-        """:func:`tally` for each of ``RESAMPLES`` draws of the patients, with replacement.
+        """:func:`tally` for each of the :func:`draws`. Two models' resamples are paired."""
+        guesses, size = self.guesses, len(self.classes)
+        weights = (times[self.patients] for times in draws(self.patient_count))
+        return np.stack([tally(_confusion(self.truth, guesses, size, w)) for w in weights])
 
-        The draws depend only on the patients, so two models' resamples are paired.
-        """
-        rng, count, guesses = np.random.default_rng(0), self.patient_count, self.guesses
-        draws = (
-            np.bincount(rng.integers(count, size=count), None, count) for _ in range(RESAMPLES)
-        )
-        size = len(self.classes)
-        return np.stack(
-            [tally(_confusion(self.truth, guesses, size, times[self.patients])) for times in draws]
-        )
+
+def draws(patients: int) -> Iterator[np.ndarray]:
+    """``RESAMPLES`` draws with replacement, always the same: how often each patient is drawn."""
+    rng = np.random.default_rng(0)
+    for _ in range(RESAMPLES):
+        yield np.bincount(rng.integers(patients, size=patients), None, patients)
 
 
 def united(lists: Iterable[Iterable[str]]) -> tuple[str, ...]:
@@ -136,9 +135,9 @@ def class_scores(tallies: np.ndarray) -> dict[str, np.ndarray]:
     """``(..., classes)`` from ``(..., 3, classes)``; NaN where a score is undefined."""
     hits, true, guessed = np.moveaxis(tallies, -2, 0)
     return {
-        "f1": _percent(2 * hits, np.where(true > 0, true + guessed, 0)),
-        "sensitivity": _percent(hits, true),
-        "precision": _percent(hits, guessed),
+        "f1": percent(2 * hits, np.where(true > 0, true + guessed, 0)),
+        "sensitivity": percent(hits, true),
+        "precision": percent(hits, guessed),
     }
 
 
@@ -146,7 +145,7 @@ def overall_scores(tallies: np.ndarray, new: np.ndarray) -> dict[str, np.ndarray
     """``(...)`` from ``(..., 3, classes)``; ``new`` is a mask of the new classes."""
     by_class = class_scores(tallies)
     return {
-        "accuracy": _percent(tallies[..., 0, :].sum(axis=-1), tallies[..., 1, :].sum(axis=-1)),
+        "accuracy": percent(tallies[..., 0, :].sum(axis=-1), tallies[..., 1, :].sum(axis=-1)),
         "balanced_accuracy": mean_of_defined(by_class["sensitivity"]),
         "macro_f1": mean_of_defined(by_class["f1"]),
         "new_class_f1": mean_of_defined(by_class["f1"][..., new]),
@@ -185,7 +184,7 @@ def reliability(answers: Answers) -> np.ndarray:
     right = (answers.guesses == answers.truth)[readable]
     bins = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
     images = np.bincount(bins)
-    means = [_percent(np.bincount(bins, values), images) for values in (confidence, right)]
+    means = [percent(np.bincount(bins, values), images) for values in (confidence, right)]
     return np.stack([images, *means])[:, images > 0]
 
 
@@ -197,14 +196,14 @@ def calibration_error(answers: Answers) -> float:
 
 def mean_of_defined(values: np.ndarray) -> np.ndarray:
     """The mean over the last axis without its NaNs; NaN where nothing is left."""
-    return _percent(np.nansum(values, axis=-1), 100 * (~np.isnan(values)).sum(axis=-1))
+    return percent(np.nansum(values, axis=-1), 100 * (~np.isnan(values)).sum(axis=-1))
 
 
-def _percent(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+def percent(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return 100 * part / np.where(whole > 0, whole, np.nan)
 
 
-def _positions(names: Sequence[str], classes: Sequence[str]) -> np.ndarray:
+def positions(names: Sequence[str], classes: Sequence[str]) -> np.ndarray:
     index = {class_key(name): position for position, name in enumerate(classes)}
     return np.array([index[class_key(name)] for name in names], int)
 

@@ -1,6 +1,5 @@
 """QuPath's GeoJSON annotations, as labels for the tiles of a slide."""
 
-import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
+from tada.data import geojson
 from tada.data.slide import Slide
-from tada.data.spreadsheet import check_size
 from tada.errors import TadaError
 from tada.taxonomy import class_key
 
@@ -44,14 +43,8 @@ def read_annotations(path: Path, size: tuple[int, int]) -> list[Region]:
 
     The label is the classification. In a file with no classification at all, it is the name.
     """
-    check_size(path, path.stat().st_size)
-    try:
-        regions = list(_regions(json.loads(path.read_bytes())))
-    except (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError) as error:
-        raise TadaError(
-            f"{path} is not GeoJSON as QuPath writes it ({type(error).__name__}: {error}). "
-            'Export it again with "File > Export objects as GeoJSON".'
-        ) from error
+    with geojson.features(path) as features:
+        regions = list(_regions(features))
     for label, (outline, *_) in regions:
         if (outline.min(axis=0) >= size).any() or (outline.max(axis=0) <= 0).any():
             x, y = outline[0]
@@ -62,35 +55,15 @@ def read_annotations(path: Path, size: tuple[int, int]) -> list[Region]:
     return regions
 
 
-def _regions(document: Any) -> Iterator[Region]:
-    features = document if isinstance(document, list) else document.get("features", [document])
-    drawn = [
-        (properties, feature["geometry"])
-        for feature in features
-        for properties in [feature["properties"] or {}]
-        if properties.get("objectType", properties.get("object_type", "annotation")) == "annotation"
-    ]
-    classified = any(properties.get("classification") for properties, _ in drawn)
-    for properties, geometry in drawn:
-        naming = (properties.get("classification") or {}) if classified else properties
-        label = ": ".join(naming.get("names", [])) or naming.get("name") or ""
-        for polygon in _polygons(geometry) if label else ():
-            rings = [np.array(ring, float)[:, [0, 1]] for ring in polygon]
-            if not all(len(ring) > 2 and (abs(ring) < 1e8).all() for ring in rings):
-                raise ValueError(f'"{label}" has an impossible outline')
+def _regions(features: Sequence[Any]) -> Iterator[Region]:
+    drawn = [feature for feature in features if geojson.object_type(feature) == "annotation"]
+    labels = list(map(geojson.classification, drawn))
+    if not any(labels):
+        labels = [((feature["properties"] or {}).get("name") or "").strip() for feature in drawn]
+    for feature, label in zip(drawn, labels, strict=True):
+        for rings in geojson.polygons(feature["geometry"], label) if label else ():
             # QuPath's classes with a star, such as Ignore*, mark areas that count for nothing.
-            yield Region("" if label.endswith("*") else label.strip(), [rings[0], *rings[1:]])
-
-
-def _polygons(geometry: Any) -> list[Any]:
-    match geometry and geometry["type"]:
-        case "Polygon":
-            return [geometry["coordinates"]]
-        case "MultiPolygon":
-            return geometry["coordinates"]
-        case "GeometryCollection":
-            return [polygon for part in geometry["geometries"] for polygon in _polygons(part)]
-    return []
+            yield Region("" if label.endswith("*") else label, rings)
 
 
 def label_grid(

@@ -4,7 +4,8 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from tada.data import dicom
+from tada.data import dicom, pannuke
+from tada.data.companions import Companions
 from tada.data.kinds import is_dicom, is_image
 from tada.data.limits import MAX_SAMPLES
 from tada.data.sample import Row, Split
@@ -41,8 +42,12 @@ def read_folder(root: Path) -> Iterator[Row]:
     """The images and slides below ``root``. The first folder that is no split names the class."""
     root = root.absolute()
     slides: set[tuple[Path, str]] = set()
-    for name in walk(root):
-        if not is_image(path := root / name) or _is_mask(path):
+    names = list(walk(root))
+    companions = Companions(root, names)
+    for name in names:
+        path = root / name
+        stack = path.name == pannuke.IMAGES
+        if not (stack or is_image(path)) or _is_mask(path) or companions.has(name):
             continue
         if is_dicom(path) and (series := dicom.describe(path).slide):
             if (path.parent, series) in slides:  # each level of a DICOM slide is a file
@@ -51,7 +56,12 @@ def read_folder(root: Path) -> Iterator[Row]:
         folders = [part for part in name.split("/")[:-1] if part not in _LC25000_LEVELS]
         splits = [_SPLITS[part.lower()] for part in folders[:2] if part.lower() in _SPLITS]
         label = next((part for part in folders if part.lower() not in _SPLITS), "")
-        yield Row(name, path, f"{root.name}/{name}", label, split=splits[0] if splits else "train")
+        split = splits[0] if splits else "train"
+        if stack:
+            yield from pannuke.read_patches(path, name, split)
+        else:
+            place = f"{root.name}/{name}"
+            yield Row(name, path, place, label, split=split, masks=companions.masks(name))
 
 
 def _is_mask(path: Path) -> bool:

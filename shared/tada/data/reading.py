@@ -2,21 +2,24 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
 from tada.console import notices, progress
-from tada.data import annotations, dicom, edits, pcam
+from tada.data import annotations, dicom, edits, pannuke, pcam
+from tada.data.companions import beside
 from tada.data.folder import check_depth, read_folder
 from tada.data.images import reading
-from tada.data.kinds import is_dicom, is_image
+from tada.data.kinds import is_dicom, is_image, suffix
 from tada.data.labels import NO_LABEL, Spellings
 from tada.data.limits import MAX_SAMPLES
+from tada.data.masks.classes import with_classes
 from tada.data.sample import Row, Sample, Scale, UnreadableImage
 from tada.data.settings import DataSettings
 from tada.data.slide import is_slide, open_slide
-from tada.data.table import read_table
-from tada.data.tiling import tile_side, tissue_tiles
+from tada.data.table import names_masks, read_table
+from tada.data.tiling import image_zoom, tile_side, tissue_tiles
 from tada.errors import TadaError
 from tada.taxonomy import class_key
 
@@ -27,6 +30,7 @@ def read_samples(
     known: Iterable[str] = (),
     scale: Scale | None = None,
     site: Path | None = None,
+    task: str = "classification",
 ) -> list[Sample]:
     """Every image of the data in its order, and of each slide the tiles that hold tissue.
 
@@ -34,9 +38,12 @@ def read_samples(
         known: The classes that have a spelling already.
         scale: The model's, which slides are tiled at.
         site: The site folder, whose labels and forgotten patients apply.
+        task: For ``nuclei``, samples have masks in place of labels.
     """
-    rows = with_tiles(read_rows(settings), settings, scale, annotated=True)
-    return as_samples(rows, settings, known=tuple(known), site=site)
+    nuclei = task == "nuclei"
+    rows = with_tiles(read_rows(settings, masks=nuclei), settings, scale, annotated=not nuclei)
+    samples = as_samples(rows, settings, known=tuple(known), site=site, masks=nuclei)
+    return _zoomed(samples, settings, scale) if nuclei and scale else samples
 
 
 def read_to_predict(settings: DataSettings, scale: Scale) -> list[Sample]:
@@ -45,8 +52,12 @@ def read_to_predict(settings: DataSettings, scale: Scale) -> list[Sample]:
     return as_samples([row._replace(label="", split="test") for row in rows], settings)
 
 
-def read_rows(settings: DataSettings) -> list[Row]:
-    """What the table, folder or file lists. A slide is one row."""
+def read_rows(settings: DataSettings, *, masks: bool | None = False) -> list[Row]:
+    """What the table, folder or file lists. A slide is one row.
+
+    Args:
+        masks: Whether the rows have masks in place of labels; None for whichever the data has.
+    """
     data = settings.data
     if not data.exists():
         raise TadaError(f"{data}: there is no such file or folder.")
@@ -54,11 +65,20 @@ def read_rows(settings: DataSettings) -> list[Row]:
         listed: Iterable[Row] = _chosen(chain(*map(pcam.read_patches, files)), settings)
     elif data.is_dir():
         listed = _chosen(read_folder(data), settings)
+    elif suffix(data.name) == ".npy":
+        listed = _chosen(pannuke.read_patches(data.absolute(), data.name), settings)
     elif is_image(data):
-        listed = [Row(data.name, data.absolute(), data.name)]
+        listed = [Row(data.name, data.absolute(), data.name, masks=beside(data.absolute()))]
     else:
-        listed = read_table(settings)
+        masks = names_masks(settings) if masks is None else masks
+        listed = read_table(settings, masks=masks)
     rows = _at_most(listed, data)
+    if masks is None:  # The GeoJSON beside a slide may as well label its tiles.
+        masks = any(row.masks and not is_slide(row.path) for row in rows)
+    if masks:
+        rows = [row._replace(label="") for row in rows]
+    else:
+        rows = [row._replace(masks=None) if row.masks else row for row in rows]
     if not rows:
         chosen = " that `where` allows" if settings.where else ""
         raise TadaError(f"{data} has no images{chosen}. TADA reads PNG, JPEG, TIFF, DICOM, slides.")
@@ -98,6 +118,7 @@ def as_samples(
     *,
     known: Sequence[str] = (),
     site: Path | None = None,
+    masks: bool = False,
 ) -> list[Sample]:
     """Settle each row's class and patient, and check that the rows agree with each other."""
     if site and settings.data.resolve() == (site / edits.LABELS).resolve():
@@ -111,7 +132,7 @@ def as_samples(
     rows = [row for row in rows if row.label not in left_out and not is_forgotten(_patient(row))]
     if not rows:
         raise TadaError(f"{settings.data}: every image is ignored, or of a forgotten patient.")
-    given = edits.read_labels(site) if site else {}
+    given = edits.read_labels(site) if site and not masks else {}
     given = {row.name: given[row.name] for row in rows if row.name in given and row.split != "test"}
     rows = [row._replace(label=given[row.name]) if row.name in given else row for row in rows]
     classes = Spellings(settings, known).of(rows, meant=sorted(set(given.values())))
@@ -127,12 +148,17 @@ def as_samples(
             )
         samples.append(_sample(row, classes[row.label], _patient(first)))
     _check_repeats(samples)
-    return samples
+    return with_classes(samples, settings, known) if masks else samples
+
+
+def _zoomed(samples: list[Sample], settings: DataSettings, scale: Scale) -> list[Sample]:
+    zoom = image_zoom(scale, settings)
+    return samples if zoom == 1 else [replace(sample, zoom=zoom) for sample in samples]
 
 
 def _sample(row: Row, label: str | None, patient: str) -> Sample:
-    name, path, place, _, stated, split, part, _, problem = row
-    return Sample(name, path, label, patient, split, place, bool(stated), part, problem)
+    name, path, place, _, stated, split, part, _, problem, masks = row
+    return Sample(name, path, label, patient, split, place, bool(stated), part, problem, masks)
 
 
 def _chosen(rows: Iterable[Row], settings: DataSettings) -> Iterator[Row]:

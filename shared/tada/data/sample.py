@@ -14,7 +14,7 @@ class UnreadableImage(TadaError):
 
     def __init__(self, path: Path, cause: str) -> None:
         super().__init__(f"{path}: {cause.rstrip('.')}.")
-        self.cause = cause
+        self.path, self.cause = path, cause
 
 
 class Scale(NamedTuple):
@@ -40,6 +40,25 @@ class Tile(NamedTuple):
         return f"{self.x},{self.y},{self.side}"
 
 
+class Masks(NamedTuple):
+    """Where an image's annotated nuclei are. :func:`tada.nuclei.fields.load_field` reads them.
+
+    Attributes:
+        classes: The class mask, where ``instances`` is a format without classes.
+        part: The index into a stack of masks.
+        complete: Whether every nucleus is outlined; None if the user has not said.
+        numbers: The name of each class number.
+        spellings: Each class in the masks that is not ignored, and the class that it means.
+    """
+
+    instances: Path
+    classes: Path | None = None
+    part: int | None = None
+    complete: bool | None = None
+    numbers: tuple[tuple[int, str], ...] = ()
+    spellings: tuple[tuple[str, str | None], ...] = ()
+
+
 class Row(NamedTuple):
     """What a table or a folder says about an image or a slide; empty where it says nothing."""
 
@@ -52,6 +71,7 @@ class Row(NamedTuple):
     part: Tile | int | None = None
     annotations: Path | None = None
     problem: str = ""
+    masks: Masks | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +88,8 @@ class Sample:
         patient_known: Whether the table or the file's header named the patient.
         part: The tile of a slide, or the index into an HDF5 file of patches.
         problem: Why a slide gave no tiles. Such a slide is one unreadable image.
+        masks: The image's annotated nuclei.
+        zoom: What enlarges the image to the scale of a model of nuclei.
     """
 
     name: str
@@ -79,6 +101,20 @@ class Sample:
     patient_known: bool = True
     part: Tile | int | None = None
     problem: str = ""
+    masks: Masks | None = None
+    zoom: float = 1
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The image's class, or the classes of its annotated nuclei."""
+        if self.masks:
+            return tuple(dict.fromkeys(name for _, name in self.masks.spellings if name))
+        return (self.label,) if self.label else ()
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether this is a test image with a known answer."""
+        return self.split == "test" and bool(self.label or self.masks)
 
     @property
     def slide(self) -> str | None:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, PositiveFloat, model_validator
+from pydantic import BeforeValidator, PositiveFloat, PositiveInt, model_validator
 
 from tada.settings import ConfigPath, Settings
 from tada.taxonomy import class_key
@@ -24,6 +24,9 @@ class Columns(Settings):
     patient: str | None = None
     split: str | None = None
     annotations: str | None = None
+    instances: str | None = None
+    classes: str | None = None
+    complete: str | None = None
 
 
 class DataSettings(Settings):
@@ -48,6 +51,12 @@ class DataSettings(Settings):
     """Microns per pixel of the model's source images, in place of what the package says."""
     slide_mpp: PositiveFloat | None = None
     """Microns per pixel of slides that do not state their own."""
+    image_mpp: PositiveFloat | None = None
+    """For nuclei: microns per pixel of the images that are no slides, if not the source's."""
+    class_numbers: dict[PositiveInt, str] = {}
+    """For nuclei: the class that each number in the masks stands for."""
+    complete: bool | None = None
+    """For nuclei: whether an annotated image has every nucleus outlined."""
 
     @model_validator(mode="after")
     def _check_synonyms(self) -> Self:

@@ -1,14 +1,14 @@
 """A table of images, as people save it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from tada.data.labels import NOT_GIVEN, near_miss
 from tada.data.locator import Locator
-from tada.data.sample import Row, Split, Tile
+from tada.data.sample import Masks, Row, Split, Tile
 from tada.data.settings import DataSettings
 from tada.data.spreadsheet import Grid, as_typed, is_workbook, read_grids
 from tada.errors import TadaError, did_you_mean
@@ -23,6 +23,13 @@ USUAL_NAMES = {
 }
 """What else a column may be called, without case, spaces or punctuation."""
 
+MASK_NAMES = {
+    "instances": ("instancemask", "instancemap", "instmap"),
+    "classes": ("classmask", "classmap", "typemap"),
+    "complete": (),
+}
+"""The columns of nuclei. A table of classified images may use these names for anything else."""
+
 HEADER_WITHIN = 50
 _SPLITS: dict[str, Split] = {
     "train": "train",
@@ -30,7 +37,10 @@ _SPLITS: dict[str, Split] = {
     "test": "test",
     "testing": "test",
 }
+_ANSWERS = dict.fromkeys(("true", "yes", "y", "1", "1.0", "complete", "wahr", "vrai"), True)
+_ANSWERS |= dict.fromkeys(("false", "no", "n", "0", "0.0", "partial", "falsch", "faux"), False)
 _PART = re.compile(r"(.+\.\w+)#(\d{1,9})(?:,(\d{1,9}),([1-9]\d{0,8}))?")
+_FILE = re.compile(r"\.[A-Za-z]")
 
 
 class _Header(NamedTuple):
@@ -39,11 +49,15 @@ class _Header(NamedTuple):
     cells: list[str]
 
 
-def read_table(settings: DataSettings) -> Iterator[Row]:
-    """The rows below the header that are not empty and that pass ``settings.where``."""
+def read_table(settings: DataSettings, *, masks: bool = False) -> Iterator[Row]:
+    """The rows below the header that are not empty and that pass ``settings.where``.
+
+    Args:
+        masks: Read the columns of nuclei too.
+    """
     table = settings.data
     header = _find_header(settings)
-    columns = _map_columns(header.cells, settings)
+    columns = _map_columns(header.cells, settings, USUAL_NAMES | (MASK_NAMES if masks else {}))
     conditions = [
         (_column_named(name, header.cells, table), set(map(class_key, values)))
         for name, values in settings.where.items()
@@ -73,6 +87,7 @@ def _row(
     patient: str = "",
     split: str = "",
     annotations: str = "",
+    **masks: str,
 ) -> Row:
     if not path:
         raise TadaError(f"{place} has no path. Fill it in, or delete the row.")
@@ -90,7 +105,44 @@ def _row(
         side,
         part,
         locator.find(annotations, place) if annotations else None,
+        masks=_masks(place, locator, part, **masks) if masks else None,
     )
+
+
+def _masks(
+    place: str,
+    locator: Locator,
+    part: Tile | int | None,
+    instances: str = "",
+    classes: str = "",
+    complete: str = "",
+) -> Masks | None:
+    instances, classes, complete = (
+        "" if cell.lower() in NOT_GIVEN else cell for cell in (instances, classes, complete)
+    )
+    if not instances:
+        if classes:
+            raise TadaError(f"{place} has `classes`, and no `instances` that outline the nuclei.")
+        return None
+    if complete and class_key(complete) not in _ANSWERS:
+        raise TadaError(f'{place}: `complete` is "{complete}". Write true or false.')
+    file, index = _with_part(instances)
+    index = part if index is None else index
+    return Masks(
+        locator.find(file, place),
+        locator.find(_with_part(classes)[0], place) if classes else None,
+        index if isinstance(index, int) else None,
+        _ANSWERS.get(class_key(complete)),
+    )
+
+
+def names_masks(settings: DataSettings) -> bool:
+    """Whether the table has a column of instance masks, and not one of numbers by that name."""
+    header = _find_header(settings)
+    names = _headings("instances", settings)
+    columns = [index for index, cell in enumerate(header.cells) if _key(cell) in names]
+    rows = islice(header.grid(), header.number, None) if columns else ()
+    return any(_FILE.search(cell) for row in rows for i in columns for cell in row[i : i + 1])
 
 
 def _with_part(name: str) -> tuple[str, Tile | int | None]:
@@ -107,7 +159,7 @@ def _key(heading: str) -> str:
 
 def _headings(role: str, settings: DataSettings) -> set[str]:
     given = getattr(settings.columns, role)
-    return {_key(given)} if given else {role, *USUAL_NAMES[role]}
+    return {_key(given)} if given else {role, *(USUAL_NAMES | MASK_NAMES)[role]}
 
 
 def _find_header(settings: DataSettings) -> _Header:
@@ -143,13 +195,15 @@ def _find_header(settings: DataSettings) -> _Header:
     return max(found.values(), key=fit)
 
 
-def _map_columns(header: list[str], settings: DataSettings) -> dict[str, int]:
+def _map_columns(
+    header: list[str], settings: DataSettings, roles: Mapping[str, Collection[str]]
+) -> dict[str, int]:
     table = settings.data
-    given = settings.columns.model_dump(exclude_none=True)
+    given = settings.columns.model_dump(include=set(roles), exclude_none=True)
     columns = {role: _column_named(name, header, table) for role, name in given.items()}
     free = {i: _key(cell) for i, cell in enumerate(header) if i not in columns.values()}
-    for role in (role for role in USUAL_NAMES if role not in given):
-        usual = [index for index, key in free.items() if key in USUAL_NAMES[role]]
+    for role in (role for role in roles if role not in given):
+        usual = [index for index, key in free.items() if key in roles[role]]
         matches = [index for index, key in free.items() if key == role] or usual
         typos = [index for index, key in free.items() if near_miss(key, [role])]
         remedy = f"name the column in the config: `columns: {{{role}: NAME}}`."

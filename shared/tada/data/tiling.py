@@ -52,6 +52,23 @@ def tile_side(slide: Slide, scale: Scale, settings: DataSettings) -> int:
     return max(1, round(scale.side * wanted / own))
 
 
+def image_zoom(scale: Scale, settings: DataSettings) -> float:
+    """What enlarges an image that is no slide to the scale of the source's images."""
+    wanted, own = settings.mpp or scale.mpp, settings.image_mpp
+    if own is None:
+        return 1
+    if wanted is None:
+        raise TadaError(
+            "`image_mpp` is given, and the model does not know the scale of its source images. "
+            "Give their microns per pixel: `--mpp 0.25` when predicting, or `mpp: 0.25`."
+        )
+    if own > MAX_ENLARGEMENT * wanted:
+        raise TadaError(
+            f"Images of {own:g} microns per pixel are too coarse for a model of {wanted:g}."
+        )
+    return own / wanted
+
+
 def tissue_tiles(slide: Slide, side: int, regions: Sequence[Region]) -> dict[Tile, str]:
     """The tiles that hold tissue, row by row, each with the class of its annotation or ``""``."""
     columns, rows = (math.ceil(length / side) for length in slide.size)

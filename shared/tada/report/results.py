@@ -7,8 +7,8 @@ import numpy as np
 
 from tada import metrics
 from tada.files import Format
-from tada.metrics import Answers
 from tada.recipe import Recipe
+from tada.scoring import IMAGES, Scores, Scoring, scoring_for
 
 RESULTS = Format("results", 1)
 
@@ -23,49 +23,56 @@ def describe_run(kind: str, name: str, recipe: Recipe, package_digest: str) -> R
     return {
         "kind": kind,
         "name": name,
+        "task": recipe.task,
         "method": recipe.method,
         "seed": recipe.seed,
         "package": package_digest,
     }
 
 
-def headline(answers: Answers, known: Collection[str]) -> Results:
-    """The six scores that are followed from round to round."""
-    return count_headline(answers.confusion(), answers.classes, known) | {
-        "auc": _plain(metrics.mean_of_defined(metrics.class_aucs(answers))),
-        "calibration_error": _plain(metrics.calibration_error(answers)),
-    }
+def scoring_of(results: Results) -> Scoring:
+    """Results that name no task are of classification."""
+    return scoring_for(results.get("task", "classification"))
+
+
+def headline(answers: Any, known: Collection[str], scoring: Scoring = IMAGES) -> Results:
+    """The scores that are followed from round to round."""
+    counted = count_headline(answers.confusion(), answers.classes, known, scoring)
+    return counted | {name: _plain(v) for name, v in scoring.further_scores(answers).items()}
 
 
 def count_headline(
-    confusion: np.ndarray, classes: Sequence[str], known: Collection[str]
+    counts: np.ndarray, classes: Sequence[str], known: Collection[str], scoring: Scoring = IMAGES
 ) -> Results:
-    """The four scores that need only confusion counts."""
-    scores = metrics.overall_scores(metrics.tally(confusion), metrics.new_mask(classes, known))
+    """The scores that need only counts."""
+    scores = scoring.overall_scores(scoring.tally(counts), metrics.new_mask(classes, known))
     return {name: _plain(value) for name, value in scores.items()}
 
 
 def compare(
-    before: Answers, after: Answers, rounds: Mapping[int, Answers], known: Collection[str]
+    before: Any,
+    after: Any,
+    rounds: Mapping[int, Any],
+    known: Collection[str],
+    scoring: Scoring = IMAGES,
 ) -> Results:
     """Two models' answers to the same images, with 95% intervals from resampling patients."""
-    if not len(after.truth):
+    if not scoring.confusion(after.confusion()).any():
         return {"before": None, "after": None, "change": None, "rounds": []}
     classes = metrics.united([after.classes, before.classes])
     results: Results = {}
-    macro_f1 = []
+    main = []
     for stage, answers in (("before", before.over(classes)), ("after", after.over(classes))):
         resamples = answers.resampled()
         if answers.patient_count < FEWEST_PATIENTS:
             resamples = resamples[:0]
-        details = _details(answers.confusion(), resamples, classes, known)
-        for name, auc in zip(classes, metrics.class_aucs(answers), strict=True):
-            details["classes"][name]["auc"] = _plain(auc)
-        results[stage] = headline(answers, known) | details
-        macro_f1.append(metrics.mean_of_defined(metrics.class_scores(resamples)["f1"]))
+        further = scoring.further_class_scores(answers)
+        details = _details(answers.confusion(), resamples, classes, known, scoring, further)
+        results[stage] = headline(answers, known, scoring) | details
+        main.append(scoring.overall_scores(resamples, np.ones(len(classes), bool))[scoring.main])
     return results | {
-        "change": _change(results, _interval(macro_f1[1] - macro_f1[0])),
-        "rounds": [{"round": n, **headline(rounds[n], known)} for n in sorted(rounds)],
+        "change": _change(results, scoring.main, _interval(main[1] - main[0])),
+        "rounds": [{"round": n, **headline(rounds[n], known, scoring)} for n in sorted(rounds)],
     }
 
 
@@ -74,35 +81,38 @@ def compare_counts(
     after: np.ndarray | None,
     classes: Sequence[str],
     known: Collection[str],
+    scoring: Scoring = IMAGES,
 ) -> Results:
-    """Two sums of confusion counts. They hold no patients, so intervals resample images."""
+    """Two sums of counts. They hold no patients, so any intervals resample images."""
     if before is None or after is None or not (before.any() and after.any()):
         return {"before": None, "after": None, "change": None}
     rng, results = np.random.default_rng(0), {}
     for stage, counts in (("before", before), ("after", after)):
-        images, shares = counts.sum(), counts.ravel() / counts.sum()
-        draws = (rng.multinomial(images, shares) for _ in range(metrics.RESAMPLES))
-        resamples = np.stack([metrics.tally(draw.reshape(counts.shape)) for draw in draws])
-        details = _details(counts, resamples, classes, known)
-        results[stage] = count_headline(counts, classes, known) | details
-    return results | {"change": _change(results, None)}
+        details = _details(counts, scoring.resample(counts, rng), classes, known, scoring, {})
+        results[stage] = count_headline(counts, classes, known, scoring) | details
+    return results | {"change": _change(results, scoring.main, None)}
 
 
 def _details(
-    confusion: np.ndarray, resamples: np.ndarray, classes: Sequence[str], known: Collection[str]
+    counts: np.ndarray,
+    resamples: np.ndarray,
+    classes: Sequence[str],
+    known: Collection[str],
+    scoring: Scoring,
+    further: Scores,
 ) -> Results:
-    new = metrics.new_mask(classes, known)
-    scores = metrics.class_scores(metrics.tally(confusion))
-    resampled_f1 = metrics.class_scores(resamples)["f1"]
-    overall = metrics.overall_scores(resamples, new)
+    new, units = metrics.new_mask(classes, known), scoring.units[1]
+    confusion, scores = scoring.confusion(counts), scoring.class_scores(scoring.tally(counts))
+    resampled_f1 = scoring.class_scores(resamples)["f1"]
+    overall = scoring.overall_scores(resamples, new)
     return {
-        "images": int(confusion.sum()),
+        units: int(confusion.sum()),
         "intervals": {name: _interval(values) for name, values in overall.items()},
         "classes": {
             name: {
                 "new": bool(new[index]),
-                "images": int(confusion[index].sum()),
-                **{score: _plain(values[index]) for score, values in scores.items()},
+                units: int(confusion[index].sum()),
+                **{score: _plain(values[index]) for score, values in (scores | further).items()},
                 "intervals": {"f1": _interval(resampled_f1[:, index])},
                 "predicted_as": confusion[index].tolist(),
             }
@@ -111,9 +121,10 @@ def _details(
     }
 
 
-def _change(results: Results, interval: list[float] | None) -> Results:
-    change = results["after"]["macro_f1"] - results["before"]["macro_f1"]
-    return {"macro_f1": _plain(change), "interval": interval}
+def _change(results: Results, score: str, interval: list[float] | None) -> Results:
+    before, after = results["before"][score], results["after"][score]
+    change = None if None in (before, after) else _plain(after - before)
+    return {score: change, "interval": interval}
 
 
 def _interval(resampled: np.ndarray) -> list[float] | None:

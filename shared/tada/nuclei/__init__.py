@@ -1,0 +1,1 @@
+"""The second task: finding nuclei, outlining them and naming their classes."""
