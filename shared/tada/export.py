@@ -1,9 +1,6 @@
 """A site's model in files that stand alone: safetensors for TADA, and ONNX for any runtime."""
 
 import json
-import logging
-import os
-import warnings
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,10 +9,9 @@ import numpy as np
 import torch
 
 from tada.errors import TadaError
-from tada.extras import require
 from tada.files import Format, replacing
-from tada.model.device import pick_device
 from tada.model.network import Network
+from tada.model.onnx import onnx_runtime, traced
 from tada.package import Package, PackageInfo
 from tada.settings import validate
 from tada.site_model import Calibration, Decision, SiteModel
@@ -65,7 +61,7 @@ def read_safetensors(path: Path, device: str = "auto") -> SiteModel:
     arrays, fields = FORMAT.read_arrays(path)
     frozen = {name: arrays.pop(name) for name in list(arrays) if name.startswith(_FROM_PACKAGE)}
     info = validate(PackageInfo, fields["info"], place=str(path))
-    network = Network(Package(info, frozen, fields["package"]), pick_device(device))
+    network = Network(Package(info, frozen, fields["package"]), device)
     return SiteModel(
         network,
         tuple(fields["classes"]),
@@ -84,24 +80,14 @@ def write_onnx(model: SiteModel, path: Path, pixels: np.ndarray) -> float:
     Returns:
         The largest difference between two probabilities.
     """
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
-    require("onnxscript", extra="onnx")
-    runtime = require("onnxruntime", extra="onnx")
-    module = model.module()
+    runtime, module = onnx_runtime(), model.module()
     if sum(tensor.nbytes for tensor in module.state_dict().values()) > _ONNX_BYTES:
         raise TadaError("This model is over ONNX's 2 GB for one file. Export it with --no-onnx.")
     images = model.network.backbone.normalise(torch.from_numpy(pixels) / 255)
-    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
-        program: Any = torch.onnx.export(
-            module,
-            (torch.zeros(2, *images.shape[1:]),),
-            input_names=["images"],
-            output_names=["probabilities"],
-            dynamic_shapes=({0: "batch"},),
-            verbose=False,
-        )
+    example = torch.zeros(2, *images.shape[1:])
+    program = traced(
+        module, example, output_names=["probabilities"], dynamic_shapes=({0: "batch"},)
+    )
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths in them
     program.model.metadata_props["tada"] = json.dumps(FORMAT.stamp(describe(model)))

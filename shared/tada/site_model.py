@@ -16,7 +16,6 @@ from tada.data.sample import Sample
 from tada.errors import TadaError
 from tada.files import Format
 from tada.method.familiarity import strangeness
-from tada.model.device import pick_device
 from tada.model.embedding import features_of
 from tada.model.features import Features
 from tada.model.network import NETWORK, Network, Weights, adapt, classify
@@ -70,7 +69,7 @@ class SiteModel:
     @classmethod
     def source_only(cls, package: Package, device: str = "auto") -> "SiteModel":
         """The source's model as it is."""
-        return cls.unadapted(Network(package, pick_device(device)))
+        return cls.unadapted(Network(package, device))
 
     @classmethod
     def unadapted(cls, network: Network) -> "SiteModel":
@@ -96,7 +95,7 @@ class SiteModel:
         source = packages / f"{fields['package']}.safetensors"
         if not source.exists():
             raise TadaError(f"{path} builds on the package {source}, which is missing.")
-        network = Network(Package.load(source), pick_device(device))
+        network = Network(Package.load(source), device)
         return cls(
             network,
             tuple(fields["classes"]),

@@ -16,7 +16,6 @@ from tada.adaptation.sampling import Sampler
 from tada.adaptation.trainer import Trainer
 from tada.data.sample import Sample
 from tada.errors import TadaError
-from tada.model.device import pick_device
 from tada.model.embedding import list_unreadable, patient_numbers
 from tada.model.features import Features
 from tada.model.network import Weights, adapt, backbone_part, network_of
@@ -79,7 +78,7 @@ class Learner:
     ) -> None:
         self._package, self._samples, self._recipe, self._cache = package, samples, recipe, cache
         self._classes, self._absent = tuple(classes), absent
-        self._network = network_of(package, pick_device(device))
+        self._network = network_of(package, device)
         self._frozen = Features(self._network, {}, samples, cache)
         self.unreadable = self._frozen.scan()
         list_unreadable(samples, self.unreadable)

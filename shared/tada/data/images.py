@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
 
-from tada.data import dicom, pcam
+from tada.data import dicom, pannuke, pcam
 from tada.data.kinds import is_dicom
 from tada.data.limits import MAX_PIXELS
 from tada.data.pixels import as_rgb, check_area
@@ -34,7 +35,7 @@ def load_image(sample: Sample) -> Image.Image:
         if isinstance(sample.part, Tile):
             return open_slide(sample.path).read(sample.part)
         if sample.part is not None:
-            return as_rgb(Image.fromarray(pcam.read_patch(sample.path, sample.part)))
+            return as_rgb(Image.fromarray(_read_patch(sample.path, sample.part)))
         if is_dicom(sample.path):
             return dicom.decode(sample.path)
         return _decode(sample.path)
@@ -54,7 +55,7 @@ def content_key(sample: Sample) -> str:
             slide = _slide_digest(sample.path, status.st_mtime_ns, status.st_size)
             return hashlib.sha256(f"{slide}#{sample.part}".encode()).hexdigest()
         if sample.part is not None:
-            return hashlib.sha256(pcam.read_patch(sample.path, sample.part).tobytes()).hexdigest()
+            return hashlib.sha256(_read_patch(sample.path, sample.part).tobytes()).hexdigest()
         return _file_digest(sample.path)
 
 
@@ -76,6 +77,10 @@ def reading(path: Path) -> Iterator[None]:
     except Exception as error:
         cause = getattr(error, "strerror", None) or f"it cannot be decoded ({error})"
         raise UnreadableImage(path, " ".join(cause.split())) from error
+
+
+def _read_patch(path: Path, index: int) -> np.ndarray:
+    return (pannuke if path.suffix == ".npy" else pcam).read_patch(path, index)
 
 
 def _decode(path: Path) -> Image.Image:

@@ -27,6 +27,9 @@ class Backbone(nn.Module):
     that every site computes the same function of the weights and averaging them is sound.
     """
 
+    arithmetic = ""
+    """Names a way to compute the features that gives other values than the usual one."""
+
     mean: Tensor
     std: Tensor
 
@@ -64,15 +67,14 @@ class Backbone(nn.Module):
     @cached_property
     def width(self) -> int:
         """The length of an image's features."""
-        size = self.preprocessing.size
         with torch.no_grad():
-            return self(self.mean.new_zeros(1, 3, size, size)).shape[1]
+            return self(self.blank()).shape[1]
 
     @cached_property
     def key(self) -> str:
         """A digest of all that the features depend on, besides the image."""
         settings = self.preprocessing.model_dump(include={"size", "mean", "std"})
-        digest = hashlib.sha256(repr((settings, self.taps)).encode())
+        digest = hashlib.sha256((repr((settings, self.taps)) + self.arithmetic).encode())
         for name, weight in sorted(self.model.state_dict().items()):
             digest.update(name.encode())
             digest.update(weight.cpu().contiguous().numpy().data)
@@ -89,6 +91,14 @@ class Backbone(nn.Module):
     def normalise(self, pixels: Tensor) -> Tensor:
         """From pixels between 0 and 1 to what :meth:`forward` takes."""
         return (pixels - self.mean) / self.std
+
+    def blank(self) -> Tensor:
+        """A batch of one image, for :meth:`forward`."""
+        return self.mean.new_zeros(1, 3, self.preprocessing.size, self.preprocessing.size)
+
+    def infer(self, images: Tensor) -> Tensor:
+        """:meth:`forward`, where no gradient is needed."""
+        return self(images)
 
     def forward(self, images: Tensor) -> Tensor:
         with mixed_precision(self.device):

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from safetensors import safe_open
 
+from tada.errors import TadaError
 from tada.files import Format
 
 FORMAT = Format("feature cache", 1)
@@ -79,7 +80,10 @@ def shards(folder: Path) -> list[Path]:
 
 
 def entries_of(shard: Path) -> list[Entry]:
-    return [(key, view) for key, view in FORMAT.read_fields(shard)["entries"]]
+    try:
+        return [(key, view) for key, view in FORMAT.read_fields(shard)["entries"]]
+    except TadaError as error:
+        raise TadaError(f"{error} If you delete the file, its images are embedded anew.") from error
 
 
 def forget(root: Path, content_keys: Iterable[str]) -> int:

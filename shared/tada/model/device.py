@@ -4,6 +4,9 @@ import torch
 
 from tada.errors import TadaError
 
+INT8 = "cpu-int8"
+"""The CPU, with a site's frozen backbone in 8-bit integers."""
+
 
 def pick_device(name: str = "auto") -> torch.device:
     """The named device; for ``auto``, CUDA if there is one, else Apple's MPS, else the CPU.
@@ -12,9 +15,9 @@ def pick_device(name: str = "auto") -> torch.device:
     """
     present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
-    wanted = {"auto": present[0], "cuda": "cuda:0"}.get(name.lower(), name.lower())
+    wanted = {"auto": present[0], "cuda": "cuda:0", INT8: "cpu"}.get(name.lower(), name.lower())
     if wanted not in present:
-        choices = ", ".join(["auto", *present])
+        choices = ", ".join(["auto", *present, INT8])
         raise TadaError(f'There is no device "{name}" here. Set `device` to one of: {choices}.')
     if wanted.startswith("cuda"):
         torch.use_deterministic_algorithms(True, warn_only=True)

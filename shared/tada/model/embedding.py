@@ -98,7 +98,7 @@ def features_of(
 
     def forward(pixels: Tensor, draws: Tensor | None = None) -> Tensor:
         images = pixels / 255 if draws is None else augment(pixels / 255, draws)
-        return backbone(backbone.normalise(images))
+        return backbone.infer(backbone.normalise(images))
 
     arrays = [pixels] if draws is None else [pixels, draws.astype(np.float32)]
     return backbone.batches.map(forward, *arrays)

@@ -4,20 +4,20 @@ What sites train is a dictionary of tensors, named as in the shared state, so th
 functions serves every depth.
 """
 
-from collections.abc import Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.func import functional_call
 
 from tada.data.sample import Sample
-from tada.method.laplace import KroneckerPosterior
 from tada.model.backbone import Backbone
+from tada.model.device import INT8, pick_device
 from tada.model.embedding import Embedding, embed
+from tada.model.head import FrozenHead
+from tada.model.int8 import Int8Backbone
 from tada.package import Package
 
 Weights = dict[str, Tensor]
@@ -64,36 +64,22 @@ def backbone_part(weights: Weights) -> Weights:
     return {k.replace(BACKBONE, "model."): v for k, v in weights.items() if k.startswith(BACKBONE)}
 
 
-class Network:
+class Network(FrozenHead):
     """A package's frozen parts on a device."""
 
-    def __init__(self, package: Package, device: torch.device) -> None:
-        self.package, self.device = package, device
-        self.backbone = Backbone.of(package, device)
-        self.standardisation, self.head = self.part("features"), self.part("head")
-        laplace = self.part("laplace")
-        self.posterior = KroneckerPosterior(**laplace) if laplace else None
-
-    def tensors(self, arrays: Mapping[str, np.ndarray]) -> Weights:
-        return {name: torch.tensor(array, device=self.device) for name, array in arrays.items()}
-
-    def part(self, name: str) -> Weights:
-        return self.tensors(self.package.part(name))
-
-    def standardise(self, features: Tensor) -> Tensor:
-        mean, scale = self.standardisation["mean"], self.standardisation["scale"]
-        return (features.to(self.device) - mean) / scale
-
-    def source_logits(self, features: Tensor) -> Tensor:
-        return torch.addmm(self.head["bias"], features, self.head["weight"].T)
+    def __init__(self, package: Package, device: str | torch.device = "auto") -> None:
+        super().__init__(package, pick_device(str(device)))
+        kind = Int8Backbone if str(device).lower() == INT8 else Backbone
+        self.backbone = kind.of(package, self.device)
 
     def tuned(self, weights: Weights) -> Backbone:
         """The backbone with ``weights`` in it: the frozen one itself, if they leave it alone."""
         part = backbone_part(weights)
         if all(value.equal(self.backbone.get_parameter(name)) for name, value in part.items()):
             return self.backbone
-        backbone = deepcopy(self.backbone)
-        backbone.load_state_dict(part, strict=False)
+        backbone = Backbone.of(self.package, self.device)
+        copies = {name: value.detach().clone() for name, value in part.items()}
+        backbone.load_state_dict(copies, strict=False, assign=True)
         return backbone
 
     def embed(self, weights: Weights, samples: Sequence[Sample], cache: Path) -> Embedding:
@@ -110,6 +96,6 @@ class Network:
 
 
 @lru_cache(maxsize=1)
-def network_of(package: Package, device: torch.device) -> Network:
+def network_of(package: Package, device: str) -> Network:
     """A network never changes, so the simulated sites of one process share one."""
     return Network(package, device)
