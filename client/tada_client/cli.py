@@ -5,17 +5,11 @@ from typing import Annotated
 
 import typer
 
-from tada.connection import RELEASE
 from tada.console import console, run_command
-from tada.settings import load_settings
-from tada.supervision import exclusive, supervise
-from tada.trust import Identity
-from tada_client.commands import adapt, check, enrolment, predict, privacy
-from tada_client.config import SiteConfig
-from tada_client.membership import is_complete, start_again
+from tada_client.commands import adapt, cache, check, enrolment, predict, privacy
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for group in (enrolment, check, adapt, predict, privacy):
+for group in (enrolment, check, adapt, predict, privacy, cache):
     app.add_typer(group.app)
 
 
@@ -30,6 +24,8 @@ def take_part(
 ) -> None:
     """A hospital's side of a federation. With --site and no command: take part in the run."""
     if version:
+        from tada.connection import RELEASE
+
         console.print(RELEASE)
         raise typer.Exit
     if context.invoked_subcommand:
@@ -38,6 +34,12 @@ def take_part(
         return
     if site is None:
         context.fail("Missing option '--site'.")
+    from tada.settings import load_settings
+    from tada.supervision import exclusive, supervise
+    from tada.trust import Identity
+    from tada_client.config import SiteConfig
+    from tada_client.membership import is_complete, start_again
+
     load_settings(SiteConfig, site)
     Identity.load(site.parent)
     if again:

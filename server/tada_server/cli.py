@@ -4,12 +4,11 @@ from typing import Annotated
 
 import typer
 
-from tada.connection import RELEASE
 from tada.console import console, run_command
-from tada_server.commands import enrolment, inspect, running
+from tada_server.commands import cache, enrolment, inspect, running
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for group in (enrolment, running, inspect):
+for group in (enrolment, running, inspect, cache):
     app.add_typer(group.app)
 
 
@@ -19,6 +18,8 @@ def show_version(
 ) -> None:
     """The coordinator's side of a federation."""
     if version:
+        from tada.connection import RELEASE
+
         console.print(RELEASE)
         raise typer.Exit
 

@@ -3,7 +3,7 @@
 import typer
 
 from tada.console import run_command
-from tada_sim.commands import deal, demo, run
+from tada_sim.commands import cache, deal, demo, run
 
 app = typer.Typer(
     help="A whole federation on one machine.",
@@ -11,7 +11,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for group in (demo, run, deal):
+for group in (demo, run, deal, cache):
     app.add_typer(group.app)
 
 

@@ -1,0 +1,27 @@
+"""``tada-client cache``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+
+
+@app.command()
+def cache(
+    config: Annotated[Path, typer.Option("--site", help="The site's config.yaml.")],
+    clear: Annotated[bool, typer.Option("--clear", help="Delete the features.")] = False,
+) -> None:
+    """List the cached features of the site's images, or delete them."""
+    from tada.model.cache_listing import clear_cache, print_cache
+    from tada.settings import load_settings
+    from tada.supervision import exclusive
+    from tada_client.config import SiteConfig
+
+    root = load_settings(SiteConfig, config).cache
+    if clear:
+        with exclusive(config.parent):
+            clear_cache(root)
+    else:
+        print_cache(root)
