@@ -1,0 +1,86 @@
+"""The closed forms against BackPACK and laplace-torch, on the same synthetic inputs."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from timing import side_by_side
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from tada.method import gradients, laplace, trajectory
+from tada.recipe import PackageSettings
+
+CLASSES = 9
+
+
+def gradient_step(work: Path) -> dict[str, Any]:
+    """At the largest ranks that a default package has, and with the source's as the anchor's."""
+    rank = PackageSettings().max_rank
+    return _gradient_step(rank // CLASSES, rank) | {"higher_rank": _gradient_step(rank, rank)}
+
+
+def _gradient_step(source_rank: int, anchor_rank: int) -> dict[str, Any]:
+    """The cross-domain and cross-class losses of 256 x 2,048 features, and their gradient."""
+    torch.manual_seed(0)
+    head, features = nn.Linear(2048, CLASSES), torch.randn(256, 2048, requires_grad=True)
+    weight, bias, labels = head.weight.detach(), head.bias.detach(), torch.randint(CLASSES, (256,))
+    source, anchor = torch.randn(source_rank, CLASSES, 2048), torch.randn(anchor_rank, 2048)
+    groups = torch.ones(256, 1), F.one_hot(labels).float()
+    expected = [trajectory.Moments(*torch.rand(2, 1, len(basis))) for basis in (source, anchor)]
+
+    def backward(whole: Tensor, own_rows: Tensor) -> Tensor:
+        observed = map(trajectory.moments, (whole, gradients.coordinates(own_rows, anchor)), groups)
+        loss = torch.cat(list(map(trajectory.discrepancy, expected, observed))).sum()
+        return torch.autograd.grad(loss, features)[0]
+
+    def ours() -> Tensor:
+        residuals = gradients.residuals(F.linear(features, weight, bias), labels)
+        return backward(
+            gradients.head_coordinates(residuals, features, source),
+            gradients.own_row_gradients(residuals, features, labels),
+        )
+
+    def alternative() -> Tensor:
+        each = gradients.backpack_gradients(head, features, labels)
+        return backward(gradients.coordinates(each, source), each[torch.arange(256), labels])
+
+    return _compared(ours, alternative, repeats=31) | {"ranks": [source_rank, anchor_rank]}
+
+
+def uncertainty(work: Path) -> dict[str, Any]:
+    """The probit predictive of a last-layer Kronecker posterior, for 10,000 x 384 features."""
+    from laplace import Laplace
+
+    torch.manual_seed(0)
+    head, train, inputs = nn.Linear(384, CLASSES), torch.randn(2000, 384), torch.randn(10_000, 384)
+    theirs = Laplace(nn.Sequential(nn.Identity(), head), "classification", last_layer_name="1")
+    theirs.fit(DataLoader(TensorDataset(train, torch.randint(CLASSES, (2000,))), 256))
+    with torch.no_grad():
+        feature_factor = laplace.low_rank(train.T @ train / len(train), 384)
+        posterior = laplace.from_factors(
+            laplace.class_factor(head(train)), feature_factor, torch.tensor(1.0)
+        )
+
+    @torch.no_grad()
+    def ours() -> Tensor:
+        variances = posterior.variances(inputs) @ posterior.class_basis.square().T
+        return (head(inputs) / (1 + torch.pi / 8 * variances).sqrt()).softmax(1)
+
+    def alternative() -> Tensor:
+        return torch.cat([theirs(batch, link_approx="probit") for batch in inputs.split(64)])
+
+    return _compared(ours, alternative, repeats=5)
+
+
+def _compared(
+    ours: Callable[[], Tensor], alternative: Callable[[], Tensor], repeats: int
+) -> dict[str, Any]:
+    found, expected = ours(), alternative()
+    difference = float((found - expected).abs().max() / expected.abs().max())
+    if not difference < 1e-4:
+        raise AssertionError(f"The two results differ by {difference:.2g} of the largest value.")
+    seconds = side_by_side({"ours": ours, "alternative": alternative}, repeats)
+    return {**seconds, "unit": "s", "difference": difference}

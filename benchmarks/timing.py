@@ -1,0 +1,44 @@
+"""What a command or a function costs."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+BIN = Path(sys.executable).parent
+
+
+class Cost(NamedTuple):
+    """Seconds on the clock, CPU seconds, and the peak of resident memory."""
+
+    seconds: float
+    cpu_seconds: float
+    gigabytes: float
+
+
+def cost_of(*command: str | Path, threads: int | None = None) -> Cost:
+    """Run a command, which must succeed, without showing its standard output."""
+    environment = os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
+    start = time.perf_counter()
+    process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    gigabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, gigabytes)
+
+
+def side_by_side(functions: Mapping[str, Callable[[], object]], repeats: int) -> dict[str, float]:
+    """Each function's median seconds. They take turns, so that a busy moment costs all alike."""
+    seconds: dict[str, list[float]] = {name: [] for name in functions}
+    for _ in range(repeats):
+        for name, function in functions.items():
+            start = time.perf_counter()
+            function()
+            seconds[name].append(time.perf_counter() - start)
+    return {name: median(times) for name, times in seconds.items()}
