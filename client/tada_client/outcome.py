@@ -1,35 +1,31 @@
 """What a run leaves in the site folder: the model, predictions, results and report."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
 from tada.data import Sample
-from tada.data.groups import Groups, Level, pool
-from tada.data.results import write_groups, write_predictions
 from tada.metrics import Answers, united
+from tada.nuclei.metrics import Matches
 from tada.package import Package
-from tada.predictions import Predictions
 from tada.recipe import Recipe
-from tada.report.feature_map import FeatureMap
 from tada.report.page import SiteView, write_page
-from tada.report.results import RESULTS, Results, compare, describe_run
+from tada.report.results import RESULTS, compare, describe_run
 from tada.report.scores import ScoreFolder
+from tada.scoring import scoring_for
 from tada.updates import State
 from tada_client.ledger import read_ledger
 from tada_client.models import Models, SharedModel
+from tada_client.records import RECORDS
 
 if TYPE_CHECKING:
     from tada.adaptation.learner import Outcome
 
 
-def record_round(
-    folder: Path, round: int, samples: Sequence[Sample], predictions: Predictions
-) -> None:
+def record_round(folder: Path, round: int, answers: Answers | Matches) -> None:
     """Keep the shared model's answers to the test images, for the curves."""
-    Answers.of(samples, predictions).save(ScoreFolder(folder).path(f"round-{round}"))
+    answers.save(ScoreFolder(folder).path(f"round-{round}"))
 
 
 def clear_rounds(folder: Path) -> None:
@@ -54,17 +50,25 @@ def conclude(
     Args:
         shared: The federation's model that the site's own was made from; None if it was alone.
     """
-    scores, known = ScoreFolder(folder), package.taxonomy.known
-    before, after = Answers.of(samples, outcome.before), Answers.of(samples, outcome.after)
-    labels = [sample.label for sample in samples]
+    scoring = scoring_for(package.info.task)
+    scores, known = ScoreFolder(folder, scoring), scoring.known(package.taxonomy)
+    before, after = (scoring.answers(samples, found) for found in (outcome.before, outcome.after))
+    labels = (label for sample in samples for label in sample.labels)
+    train = [sample for sample in samples if sample.split == "train"]
+    own = RECORDS[package.info.task](folder, outcome, samples, unreadable, known)
     results = {
         **describe_run("site", name, recipe, package.digest),
-        "classes": united([after.classes, before.classes, filter(None, labels)]),
-        "data": _census(samples, outcome.after, unreadable),
+        "classes": united([after.classes, before.classes, labels]),
+        "data": {
+            "patients": len({sample.patient for sample in samples}),
+            "train": len(train),
+            "labelled": sum(bool(sample.label or sample.masks) for sample in train),
+            "test": len(samples) - len(train),
+            **own.pop("data"),
+        },
         "decision": asdict(outcome.decision),
-        **compare(before, after, scores.rounds() if shared else {}, known),
-        "per": _per_group(samples, outcome, known),
-        "predicted": _predicted(outcome),
+        **compare(before, after, scores.rounds() if shared else {}, known, scoring),
+        **own,
         "analysis": outcome.analysis,
         "notes": package.notes,
     }
@@ -79,18 +83,10 @@ def conclude(
         origin=f"{recipe.method}, {'federated' if shared else 'alone'}",
         kept=outcome.decision.chosen,
         labels=results["data"]["labelled"],
-        macro_f1=results["after"] and results["after"]["macro_f1"],
+        macro_f1=results["after"] and results["after"][scoring.main],
     )
-    write_predictions(folder / "predictions.csv", samples, outcome.after, unreadable)
-    write_groups(folder / "predictions.csv", samples, outcome.after)
-
     before.save(scores.path("before"))
     after.save(scores.path("after"))
-    for stage, features, predictions in (
-        ("before", outcome.features_before, outcome.before),
-        ("after", outcome.features_after, outcome.after),
-    ):
-        FeatureMap.of(features, labels, predictions.labels).save(scores.path(f"map-{stage}"))
     RESULTS.write_json(folder / "results.json", results)
     write_report(folder)
 
@@ -99,45 +95,3 @@ def write_report(folder: Path) -> None:
     """Draw ``report.html`` from the site's results and its ledger as it stands."""
     view = SiteView.load(folder, read_ledger(folder))
     write_page(folder, view.results, view=view)
-
-
-def _census(
-    samples: Sequence[Sample], predictions: Predictions, unreadable: Mapping[int, str]
-) -> Results:
-    train = [sample for sample in samples if sample.split == "train"]
-    return {
-        "patients": len({sample.patient for sample in samples}),
-        "train": len(train),
-        "labelled": sum(sample.label is not None for sample in train),
-        "test": len(samples) - len(train),
-        "review": int(predictions.review.sum()),
-        "unfamiliar": int(predictions.unfamiliar.sum()),
-        "unreadable": len(unreadable),
-    }
-
-
-def _predicted(outcome: "Outcome") -> Results:
-    before, after = Counter(outcome.before.labels), Counter(outcome.after.labels)
-    classes = dict.fromkeys(outcome.after.classes + outcome.before.classes)
-    return {name: {"before": before[name], "after": after[name]} for name in classes}
-
-
-def _per_group(samples: Sequence[Sample], outcome: "Outcome", known: Collection[str]) -> Results:
-    """Scores of the test patients and slides, where these are not simply the images again."""
-    rows = [i for i, sample in enumerate(samples) if sample.split == "test" and sample.label]
-    test = [samples[row] for row in rows]
-
-    def answers(groups: Groups) -> Answers:
-        pooled = [
-            replace(test[members[0]], label=truth)
-            for members, truth in zip(groups.members, groups.truths, strict=True)
-        ]
-        return Answers.of(pooled, groups.predictions)
-
-    results = {}
-    for level in get_args(Level):
-        before, after = (pool(test, p.rows(rows), level) for p in (outcome.before, outcome.after))
-        if any(after.truths) and len(after.names) < len(test):
-            scores = compare(answers(before), answers(after), {}, known)
-            results[level] = {key: scores[key] for key in ("before", "after", "change")}
-    return results

@@ -4,18 +4,18 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from tada.data import Sample
 from tada.errors import TadaError, did_you_mean
-from tada.metrics import confusion_counts
-from tada.predictions import Predictions
 from tada.privacy.noise import gaussian_noise
 from tada.privacy.settings import Privacy
 from tada.protocol import messages as m
 from tada.protocol.vectors import Layout, length, row_norms
 from tada.protocol.wire import encode
+from tada.scoring import IMAGES, Scoring
 from tada.taxonomy import class_key
 from tada.updates import NOISY_SUMS, Arrays, State, Update
 from tada_client.contribution import Screened
@@ -147,21 +147,25 @@ class Policy:
         total[[name in held for name in state.classes]] = 0
         return Screened({NOISY_SUMS: total}, notes + _notes("update of", held))
 
-    def scores(self, models: Mapping[str, Predictions], classes: Sequence[str]) -> Screened:
+    def scores(
+        self, models: Mapping[str, Any], classes: Sequence[str], scoring: Scoring = IMAGES
+    ) -> Screened:
         """Confusion counts on the test images, without the rows of small and private classes."""
         tested = {class_key(k): n for k, n in _patients_by_label(self._samples, "test").items()}
         if not tested:
             return Screened()
         if self._privacy.scores == "none" or self._privacy.epsilon:
             return Screened(withheld=("all test scores",))
-        patients = np.array([tested.get(class_key(name), 0) for name in classes])
-        held = self._held_rows(classes, patients, patients > 0)
+        found = {key: scoring.counts(self._samples, own, classes) for key, own in models.items()}
+        # The row of a class that nobody has can still count what was wrongly found in anybody.
+        everybody = len({sample.patient for sample in self._samples if sample.is_scored})
+        patients = np.array([tested.get(class_key(name), everybody) for name in classes])
+        held = self._held_rows(classes, patients, np.any(list(found.values()), axis=(0, 2)))
         private = [i for i, name in enumerate(classes) if class_key(name) in self._private]
         arrays = {}
-        for key, predictions in models.items():
-            counts = confusion_counts(self._samples, predictions, classes)
+        for key, counts in found.items():
             counts[[name in held for name in classes]] = 0
-            counts[:, -1] += counts[:, private].sum(axis=1)
+            counts[:, len(classes)] += counts[:, private].sum(axis=1)
             counts[:, private] = 0
             if counts.any():
                 arrays[key] = counts
@@ -189,12 +193,14 @@ class Outgoing:
 
     Attributes:
         tensors: The layout of its vector.
+        final: It belongs to the sum of the final test scores, which follows the last round.
     """
 
     reply: m.Reply
     round: int | None = None
     tensors: Layout = field(default_factory=dict)
     withheld: tuple[str, ...] = ()
+    final: bool = False
 
 
 def release(outgoing: Outgoing, privacy: Privacy, ledger: Ledger) -> bytes:
@@ -213,8 +219,8 @@ def release(outgoing: Outgoing, privacy: Privacy, ledger: Ledger) -> bytes:
     ledger.append(
         message,
         kind=type(reply).__name__.lower(),
-        round=outgoing.round,
-        description=description,
+        round=None if outgoing.final else outgoing.round,
+        description=f"For the final test scores: {description}" if outgoing.final else description,
         tensors=outgoing.tensors,
         withheld=outgoing.withheld,
     )
@@ -254,8 +260,8 @@ def _describe(reply: m.Reply, *, noisy: bool) -> str:
 def _patients_by_label(samples: Sequence[Sample], split: str) -> dict[str, int]:
     patients = defaultdict(set)
     for sample in samples:
-        if sample.label and sample.split == split:
-            patients[sample.label].add(sample.patient)
+        for label in sample.labels if sample.split == split else ():
+            patients[label].add(sample.patient)
     return {label: len(ids) for label, ids in patients.items()}
 
 

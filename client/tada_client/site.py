@@ -1,7 +1,6 @@
 """A site's folder, its data and its learner."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 from shutil import copyfile
 from typing import TYPE_CHECKING
@@ -11,7 +10,7 @@ from tada.files import replacing
 from tada.package import Package
 from tada.recipe import Recipe
 from tada.settings import load_settings
-from tada.taxonomy import class_key
+from tada.taxonomy import Taxonomy, class_key
 from tada.updates import State
 from tada_client.config import SiteConfig
 
@@ -47,13 +46,10 @@ class Site:
     def samples(self, package: Package) -> list[Sample]:
         if package.digest not in self._samples:
             known, scale = package.taxonomy.known, package.preprocessing.scale
-            samples = read_samples(self.config, known=known, scale=scale, site=self.folder)
-            # A test label that names a split class cannot tell whether the predicted part is right.
-            split = set(map(class_key, known)) - set(map(class_key, package.taxonomy.leaves))
-            for row, sample in enumerate(samples):
-                if sample.split == "test" and class_key(sample.label or "") in split:
-                    samples[row] = replace(sample, label=None)
-            self._samples = {package.digest: samples}
+            samples = read_samples(
+                self.config, known=known, scale=scale, site=self.folder, task=package.info.task
+            )
+            self._samples = {package.digest: _scored_by_leaves(samples, package.taxonomy)}
         return self._samples[package.digest]
 
     def learner(
@@ -83,9 +79,13 @@ class Site:
             self._learner = terms, learner
         return self._learner[1]
 
+    def rest(self) -> None:
+        """Free the learner's memory. The next call of :meth:`learner` makes it again."""
+        self._learner = None
+
     def adapt_alone(self, package: Package, recipe: Recipe) -> "Outcome":
         """Make the site's model from its own data only, and write its predictions and report."""
-        labels = (s.label for s in self.samples(package) if s.label and s.split == "train")
+        labels = {label for s in self.samples(package) if s.split == "train" for label in s.labels}
         learner = self.learner(package, recipe, package.taxonomy.classes(labels))
         return self.conclude(learner, package, recipe, None)
 
@@ -107,3 +107,9 @@ class Site:
             shared=state,
         )
         return outcome
+
+
+def _scored_by_leaves(samples: list[Sample], taxonomy: Taxonomy) -> list[Sample]:
+    """A test label that names a split class cannot tell whether the predicted part is right."""
+    split = set(map(class_key, taxonomy.known)) - set(map(class_key, taxonomy.leaves))
+    return [sample.without(split) if sample.is_scored and split else sample for sample in samples]

@@ -31,7 +31,8 @@ class Summation:
         assert memory.plan is not None
         self._contribution, self._masked = contribution, request.masked
         self._folder, self._memory, self._privacy = folder, memory, privacy
-        self._shapes = round_layout(request.state, final=request.round > memory.plan.recipe.rounds)
+        self._final = request.round > memory.plan.recipe.rounds
+        self._shapes = round_layout(request.state, final=self._final, task=memory.plan.recipe.task)
         self._arrays = dict(contribution.screened.arrays)
         try:
             pack(self._arrays, self._shapes)
@@ -76,7 +77,8 @@ class Summation:
         singly = self._privacy.scores == "per-site" and SHARED in self._arrays
         own = self._arrays[SHARED].astype(int).tolist() if singly else None
         reply = m.Vector(arrays={"vector": vector}, masked=self._masked, own_scores=own)
-        return Outgoing(reply, part.round, self._shapes, part.screened.withheld + withheld)
+        withheld = part.screened.withheld + withheld
+        return Outgoing(reply, part.round, self._shapes, withheld, final=self._final)
 
     def _confirm(self, sites: tuple[str, ...]) -> Outgoing:
         """Two sums from one model over different sites would differ by those sites' vectors."""
@@ -102,4 +104,4 @@ class Summation:
         return any(name.startswith(SCORES) for name in self._arrays)
 
     def _outgoing(self, reply: m.Reply) -> Outgoing:
-        return Outgoing(reply, self._contribution.round)
+        return Outgoing(reply, self._contribution.round, final=self._final)

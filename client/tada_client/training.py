@@ -11,6 +11,7 @@ from tada.privacy.settings import Privacy
 from tada.protocol.masking import Unsafe
 from tada.protocol.messages import Plan, WithState
 from tada.protocol.vectors import AFTER, BEFORE, SHARED, state_digest
+from tada.scoring import scoring_for
 from tada.updates import State, layout
 from tada_client import budget
 from tada_client.contribution import Contribution, Screened
@@ -28,9 +29,9 @@ class Training:
     def __init__(self, site: Site, package: Package, plan: Plan, privacy: Privacy) -> None:
         self._site, self._package, self._privacy = site, package, privacy
         self._run, self._recipe = plan.run, plan.recipe
-        self._samples = site.samples(package)
+        self._samples, self._scoring = site.samples(package), scoring_for(package.info.task)
         expected = (*package.taxonomy.known, *site.config.classes)
-        labels = {sample.label for sample in self._samples if sample.label}
+        labels = {label for sample in self._samples for label in sample.labels}
         check_private_classes(site.config.privacy.private_classes, labels.union(expected))
         self._policy = Policy(privacy, self._samples, expected)
 
@@ -81,15 +82,16 @@ class Training:
 
     def _conclude(self, learner: "Learner", state: State) -> Screened:
         outcome = self._site.conclude(learner, self._package, self._recipe, state)
-        return self._policy.scores({BEFORE: outcome.before, AFTER: outcome.after}, state.classes)
+        models = {BEFORE: outcome.before, AFTER: outcome.after}
+        return self._policy.scores(models, state.classes, self._scoring)
 
     def _evaluate(self, learner: "Learner", state: State, round: int) -> Screened:
         """Score the shared model as it stands after ``round``."""
-        if not any(sample.split == "test" and sample.label for sample in self._samples):
+        if not any(sample.is_scored for sample in self._samples):
             return Screened()
         predictions = learner.predict(state)
-        record_round(self._site.folder, round, self._samples, predictions)
-        return self._policy.scores({SHARED: predictions}, state.classes)
+        record_round(self._site.folder, round, self._scoring.answers(self._samples, predictions))
+        return self._policy.scores({SHARED: predictions}, state.classes, self._scoring)
 
     def _afforded_multiplier(self) -> float | None:
         """The noise that spreads the budget over the run's rounds, if the site has a budget."""

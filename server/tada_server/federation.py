@@ -139,7 +139,8 @@ class Federation:
             terms=self._terms,
             arrays=state.arrays,
         )
-        shapes = round_layout(state, final=round > self._plan.recipe.rounds)
+        recipe = self._plan.recipe
+        shapes = round_layout(state, final=round > recipe.rounds, task=recipe.task)
         quorum, limit = self._config.quorum, self._config.round_limit
         summation = Summation(
             self._sites, self._plan, self._roster, request, shapes, quorum, limit, self._commit

@@ -9,6 +9,7 @@ from tada.files import Format
 from tada.package import Package
 from tada.report.coordinator import RoundRecord, write_coordinator_results
 from tada.report.results import count_headline
+from tada.scoring import scoring_for
 from tada_server.checkpoint import MODEL, Checkpoint, Counts
 from tada_server.status import RoundStatus, Status
 
@@ -16,10 +17,10 @@ MODEL_FORMAT = Format("shared model", 1)
 
 
 def describe_status(saved: Checkpoint, stage: str, sites: Mapping[str, str]) -> Status:
-    history = []
+    history, scoring = [], scoring_for(saved.plan.recipe.task)
     for round, step in enumerate(saved.history[1:], start=1):
-        classes = saved.state.classes
-        scores = count_headline(np.array(step.scores), classes, classes) if step.scores else {}
+        classes, counts = saved.state.classes, np.array(step.scores)
+        scores = count_headline(counts, classes, classes, scoring) if step.scores else {}
         history.append(RoundStatus(round=round, sites=step.sites, note=step.note, **scores))
     return Status(
         run=saved.number,

@@ -19,6 +19,8 @@ class RoundStatus(BaseModel):
     note: str
     accuracy: float | None = None
     macro_f1: float | None = None
+    mf1: float | None = None
+    binary_pq: float | None = None
 
 
 class Status(BaseModel):

@@ -7,7 +7,7 @@ import numpy as np
 
 from tada.protocol import messages as m
 from tada.protocol.masking import add, is_signed, majority, round_context, threshold_of, unmask
-from tada.protocol.vectors import Layout, length
+from tada.protocol.vectors import SHARED, Layout, length
 from tada.trust import Roster
 from tada_server.sites import Answers, R, Sites
 
@@ -132,10 +132,10 @@ class Summation:
 
     def _fits(self, name: str, reply: m.Vector) -> bool:
         found = {key: (array.dtype, array.shape) for key, array in reply.arrays.items()}
-        size = len(self.request.terms.classes)
+        size, width = self.shapes[SHARED]
         rows = None if reply.own_scores is None else [len(row) for row in reply.own_scores]
         expected = {"vector": (np.uint64, (length(self.shapes),))}
-        return found == expected and rows in (None, [size + 1] * size)
+        return found == expected and rows in (None, [width] * size)
 
 
 def _total(vector: np.ndarray, replies: Mapping[str, m.Vector]) -> Total:

@@ -53,7 +53,8 @@ def lay_out(scenario: Scenario, out: Path) -> tuple[CoordinatorConfig, list[Path
 
 
 def source_samples(scenario: Scenario) -> list[Sample] | None:
-    return read_samples(scenario.source, scale=scenario.model.scale) if scenario.source else None
+    source, scale = scenario.source, scenario.model.scale
+    return read_samples(source, scale=scale, task=scenario.task) if source else None
 
 
 def _site_settings(scenario: Scenario, package: Package, out: Path) -> Sequence[SiteSettings]:
@@ -97,6 +98,8 @@ def _check_prepared(scenario: Scenario, package: Package) -> None:
         and model.backbone != package.info.backbone,
         "model.size": model.size not in (None, package.preprocessing.size),
     }
+    if scenario.task != package.info.task:
+        raise TadaError(f"{scenario.prepared} needs `task: {package.info.task}` in the scenario.")
     if key := next((key for key in differs if differs[key]), None):
         raise TadaError(
             f"{scenario.prepared} was prepared with another {key}. "

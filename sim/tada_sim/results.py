@@ -6,10 +6,10 @@ from pathlib import Path
 from rich.table import Table
 
 from tada.console import console
-from tada.metrics import Answers, united
+from tada.metrics import united
 from tada.package import Package
 from tada.report.page import SiteView, write_page
-from tada.report.results import RESULTS, Results, compare
+from tada.report.results import RESULTS, Results, compare, scoring_of
 from tada.report.scores import ScoreFolder
 from tada_client.ledger import read_ledger
 
@@ -22,20 +22,21 @@ def summarise(run: Path, *, name: str, sites: Sequence[str]) -> Results:
     folders = [run / "sites" / site for site in sites]
     views = [SiteView.load(folder, read_ledger(folder)) for folder in folders]
     first = views[0].results
-    known = Package.load(folders[0] / "packages" / f"{first['package']}.safetensors").taxonomy.known
-    before = Answers.pooled([view.before for view in views])
-    after = Answers.pooled([view.after for view in views])
-    recorded = [ScoreFolder(folder).rounds() for folder in folders]
+    package = Package.load(folders[0] / "packages" / f"{first['package']}.safetensors")
+    scoring = scoring_of(first)
+    before = scoring.kept.pooled([view.before for view in views])
+    after = scoring.kept.pooled([view.after for view in views])
+    recorded = [ScoreFolder(folder, scoring).rounds() for folder in folders]
     rounds = {
-        number: Answers.pooled([site[number] for site in recorded if number in site])
+        number: scoring.kept.pooled([site[number] for site in recorded if number in site])
         for number in set().union(*recorded)
     }
     results = {
         "kind": "simulation",
         "name": name,
-        **{key: first[key] for key in ("method", "seed", "package")},
+        **{key: first[key] for key in ("task", "method", "seed", "package")},
         "classes": united(view.results["classes"] for view in views),
-        **compare(before, after, rounds, known),
+        **compare(before, after, rounds, scoring.known(package.taxonomy), scoring),
         "sites": {site: view.results for site, view in zip(sites, views, strict=True)},
         "notes": first["notes"],
     }
@@ -46,7 +47,8 @@ def summarise(run: Path, *, name: str, sites: Sequence[str]) -> Results:
 
 def print_summary(results: Results) -> None:
     """Print each site's scores before and after adapting."""
-    scores = {"macro_f1": "Macro-F1", "accuracy": "Accuracy", "new_class_f1": "New-class F1"}
+    scoring = scoring_of(results)
+    scores = {score: scoring.titles[score] for score in scoring.brief}
     table = Table(box=None, pad_edge=False)
     table.add_column("\nSite", overflow="fold")
     for title in scores.values():

@@ -33,6 +33,8 @@ class Scenario(Recipe):
     def _check(self) -> Self:
         if bool(self.sites) == bool(self.deal):
             raise ValueError('give either "sites", with at least one site, or "deal"')
+        if self.deal and self.task == "nuclei":
+            raise ValueError('"deal" deals out classified images. For nuclei, list "sites"')
         seen = set()
         for site in self.sites:
             if site.name.casefold() in seen:

@@ -1,24 +1,22 @@
 """The work of a federation: ``prepare``, ``run`` and ``status``."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.table import Table
 
-from tada.connection import address
 from tada.console import console, notices
 from tada.errors import TadaError
-from tada.settings import load_settings, validate
-from tada.supervision import exclusive, supervise
-from tada.trust import Authority, Identity, Registry
-from tada.trust.signature import sign_package
-from tada_server.checkpoint import PACKAGE, load_package, start_again
 from tada_server.commands.enrolment import Folder
-from tada_server.config import CoordinatorConfig
-from tada_server.expiry import expiry_warnings
-from tada_server.presence import Presence
-from tada_server.status import Status, read_status
+
+if TYPE_CHECKING:
+    from tada.trust import Registry
+    from tada_server.config import CoordinatorConfig
+    from tada_server.presence import Presence
+    from tada_server.status import Status
 
 app = typer.Typer()
 
@@ -36,6 +34,13 @@ def prepare(
     ] = None,
 ) -> None:
     """Build and sign the source package. After this the source images are not needed."""
+    from tada.settings import load_settings, validate
+    from tada.supervision import exclusive
+    from tada.trust import Authority
+    from tada.trust.signature import sign_package
+    from tada_server.checkpoint import PACKAGE
+    from tada_server.config import CoordinatorConfig
+
     config = load_settings(CoordinatorConfig, folder / "config.yaml")
     authority = Authority.load(folder)
 
@@ -45,7 +50,7 @@ def prepare(
     samples = None
     if data is not None:
         source = validate(DataSettings, {"data": data}, reading or (), place="--read")
-        samples = read_samples(source, scale=config.model.scale)
+        samples = read_samples(source, scale=config.model.scale, task=config.task)
     with exclusive(folder):
         package = prepare_package(
             samples, config.recipe(), folder / PACKAGE, cache=config.cache, device=config.device
@@ -73,6 +78,12 @@ def run(
     ] = None,
 ) -> None:
     """Run the federation, or go on from its last finished round."""
+    from tada.settings import load_settings
+    from tada.supervision import exclusive, supervise
+    from tada_server.checkpoint import load_package, start_again
+    from tada_server.config import CoordinatorConfig
+    from tada_server.status import read_status
+
     config = load_settings(CoordinatorConfig, folder / "config.yaml", overrides or ())
     last = read_status(folder)
     if last and last.complete and not last.lacking and not again:
@@ -90,6 +101,8 @@ def run(
 
 
 def _check_certificate(folder: Path, config: CoordinatorConfig) -> None:
+    from tada.trust import Identity
+
     certificate, host = Identity.load(folder).member, config.connection.host
     if certificate.expired or host not in certificate.hosts:
         fault = certificate.expiry if certificate.expired else f"is not for {host}"
@@ -99,6 +112,15 @@ def _check_certificate(folder: Path, config: CoordinatorConfig) -> None:
 @app.command()
 def status(folder: Folder) -> None:
     """Show the sites, the round and the metrics."""
+    from tada.connection import address
+    from tada.settings import load_settings
+    from tada.trust import Registry
+    from tada_server.checkpoint import PACKAGE
+    from tada_server.config import CoordinatorConfig
+    from tada_server.expiry import expiry_warnings
+    from tada_server.presence import Presence
+    from tada_server.status import read_status
+
     connection = load_settings(CoordinatorConfig, folder / "config.yaml").connection
     registry, progress, presence = Registry(folder), read_status(folder), Presence.read(folder)
     serving = f"running, health service on {presence.health}" if presence else "not running"
@@ -136,9 +158,12 @@ def _show_sites(registry: Registry, progress: Status | None, presence: Presence 
 
 
 def _show_rounds(progress: Status) -> None:
-    table = _table("Round", "Sites", "Accuracy", "Macro-F1", "Note")
+    titles = {"accuracy": "Accuracy", "macro_f1": "Macro-F1"}
+    if any(record.binary_pq is not None for record in progress.history):
+        titles = {"binary_pq": "Binary PQ", "mf1": "mF1"}
+    table = _table("Round", "Sites", *titles.values(), "Note")
     for record in progress.history:
-        scores = ("-" if x is None else f"{x:.1f}" for x in (record.accuracy, record.macro_f1))
+        scores = ("-" if (x := getattr(record, name)) is None else f"{x:.1f}" for name in titles)
         table.add_row(str(record.round), str(len(record.sites)), *scores, record.note)
     console.print("", table, sep="\n", soft_wrap=False)
 

@@ -1,10 +1,12 @@
 """One image of a party's data."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from tada.errors import TadaError
+from tada.taxonomy import class_key
 
 Split = Literal["train", "test"]
 
@@ -115,6 +117,17 @@ class Sample:
     def is_scored(self) -> bool:
         """Whether this is a test image with a known answer."""
         return self.split == "test" and bool(self.label or self.masks)
+
+    def without(self, keys: Collection[str]) -> "Sample":
+        """The sample with no class in place of each one whose :func:`class_key` is given."""
+
+        def kept(label: str | None) -> str | None:
+            return None if label and class_key(label) in keys else label
+
+        masks = self.masks and self.masks._replace(
+            spellings=tuple((typed, kept(label)) for typed, label in self.masks.spellings)
+        )
+        return replace(self, label=kept(self.label), masks=masks)
 
     @property
     def slide(self) -> str | None:

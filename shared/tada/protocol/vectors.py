@@ -11,6 +11,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tada.scoring import scoring_for
 from tada.updates import CLASS_ROWS, Arrays, State, layout
 
 Layout = dict[str, tuple[int, ...]]
@@ -29,9 +30,9 @@ class OutOfRange(ValueError):
     """A value is not finite, or too large for the fixed-point format."""
 
 
-def round_layout(state: State, *, final: bool) -> Layout:
+def round_layout(state: State, *, final: bool, task: str = "classification") -> Layout:
     """What every site answers with: an update and scores, or only scores after the last round."""
-    confusion = (len(state.classes), len(state.classes) + 1)
+    confusion = scoring_for(task).shape(len(state.classes))
     if final:
         return dict.fromkeys((SHARED, BEFORE, AFTER), confusion)
     return layout(state) | {SHARED: confusion}

@@ -10,6 +10,7 @@ from tada.package import Package
 from tada.recipe import Recipe
 from tada.report.page import write_page
 from tada.report.results import RESULTS, compare_counts, count_headline, describe_run
+from tada.scoring import scoring_for
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,11 @@ def write_coordinator_results(
         before, after: Summed confusion counts of the source model and of the sites' own models.
         privacy: The protections in force, in words.
     """
-    known = package.taxonomy.known
+    scoring = scoring_for(recipe.task)
+    known = scoring.known(package.taxonomy)
 
     def scores(confusion: np.ndarray | None) -> dict[str, float | None]:
-        return {} if confusion is None else count_headline(confusion, classes, known)
+        return {} if confusion is None else count_headline(confusion, classes, known, scoring)
 
     sites: dict[str, list[dict[str, float | None]]] = {}
     for record in rounds:
@@ -58,7 +60,7 @@ def write_coordinator_results(
     results = {
         **describe_run("coordinator", folder.resolve().name, recipe, package.digest),
         "classes": list(classes),
-        **compare_counts(before, after, classes, known),
+        **compare_counts(before, after, classes, known, scoring),
         "rounds": [
             {"round": r.round, "sites": r.sites, "note": r.note, **scores(r.confusion)}
             for r in rounds

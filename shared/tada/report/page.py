@@ -8,20 +8,13 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tada.files import write_whole
-from tada.metrics import Answers
 from tada.report import charts
 from tada.report.feature_map import FeatureMap
-from tada.report.results import FEWEST_PATIENTS, RESULTS, Results
+from tada.report.results import FEWEST_PATIENTS, RESULTS, Results, scoring_of
 from tada.report.scores import ScoreFolder
+from tada.scoring import Scoring
+from tada.wording import counted
 
-SCORE_TITLES = {
-    "macro_f1": "Macro-F1",
-    "balanced_accuracy": "Balanced accuracy",
-    "accuracy": "Accuracy",
-    "new_class_f1": "New-class F1",
-    "auc": "AUC",
-    "calibration_error": "Calibration error",
-}
 LARGEST_MATRIX = 30
 
 
@@ -30,45 +23,45 @@ class SiteView:
     """Everything that a page shows of one site.
 
     Attributes:
+        before, after: The models' answers to the test images, as the task's scoring keeps them.
+        maps: The feature maps before and after, where the task has them.
         sent: The entries of its ledger.
     """
 
     results: Results
-    before: Answers
-    after: Answers
-    map_before: FeatureMap
-    map_after: FeatureMap
+    before: Any
+    after: Any
+    maps: dict[str, FeatureMap]
     sent: Sequence[Any]
 
     @classmethod
     def load(cls, folder: Path, sent: Sequence[Any]) -> "SiteView":
-        scores = ScoreFolder(folder)
-        return cls(
-            RESULTS.read_json(folder / "results.json"),
-            scores.answers("before"),
-            scores.answers("after"),
-            FeatureMap.load(scores.path("map-before")),
-            FeatureMap.load(scores.path("map-after")),
-            sent,
-        )
+        results = RESULTS.read_json(folder / "results.json")
+        scores = ScoreFolder(folder, scoring_of(results))
+        paths = {stage: scores.path(f"map-{stage}") for stage in ("before", "after")}
+        maps = {stage: FeatureMap.load(path) for stage, path in paths.items() if path.exists()}
+        return cls(results, scores.answers("before"), scores.answers("after"), maps, sent)
 
 
 def write_page(folder: Path, results: Results, **context: Any) -> None:
     """Fill the template of the results' kind, and write it to ``folder/report.html``."""
-    template = _templates.get_template(f"{results['kind']}.html")
-    palette = charts.colours(results["classes"])
-    write_whole(
-        folder / "report.html", template.render(results=results, palette=palette, **context)
+    page = _templates.get_template(f"{results['kind']}.html").render(
+        results=results,
+        task=results.get("task", "classification"),
+        scoring=scoring_of(results),
+        palette=charts.colours(results["classes"]),
+        **context,
     )
+    write_whole(folder / "report.html", page)
 
 
-def _score_curves(rounds: Sequence[Results]) -> charts.Chart | None:
-    shown = ("macro_f1", "balanced_accuracy", "accuracy", "new_class_f1")
-    return charts.rounds_chart({SCORE_TITLES[score]: (rounds, score) for score in shown})
+def _score_curves(rounds: Sequence[Results], scoring: Scoring) -> charts.Chart | None:
+    return charts.rounds_chart({scoring.titles[name]: (rounds, name) for name in scoring.curves})
 
 
-def _site_curves(sites: Mapping[str, Results]) -> charts.Chart | None:
-    return charts.rounds_chart({name: (site["rounds"], "macro_f1") for name, site in sites.items()})
+def _site_curves(sites: Mapping[str, Results], scoring: Scoring) -> charts.Chart | None:
+    curves = {name: (site["rounds"], scoring.main) for name, site in sites.items()}
+    return charts.rounds_chart(curves)
 
 
 _templates = Environment(
@@ -83,12 +76,12 @@ _templates.globals.update(
     charts=charts,
     score_curves=_score_curves,
     site_curves=_site_curves,
-    SCORE_TITLES=SCORE_TITLES,
     FEWEST_PATIENTS=FEWEST_PATIENTS,
     LARGEST_MATRIX=LARGEST_MATRIX,
 )
 _templates.filters.update(
     score=lambda value: "\N{EN DASH}" if value is None else f"{value:.1f}",
     signed=lambda value: f"{value:+z.1f}".replace("-", "\N{MINUS SIGN}"),
-    counted=lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
+    counted=counted,
+    thousands="{:,}".format,
 )

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from tada.metrics import Answers
+from tada.scoring import IMAGES, Scoring
 
 
 @dataclass(frozen=True)
@@ -11,16 +12,17 @@ class ScoreFolder:
     """``SITE/scores``: answers to the test images, and the feature map. It names no image."""
 
     site: Path
+    scoring: Scoring = IMAGES
 
     def path(self, name: str) -> Path:
         return self.site / "scores" / f"{name}.safetensors"
 
-    def answers(self, name: str) -> Answers:
-        return Answers.load(self.path(name))
+    def answers(self, name: str) -> Any:
+        return self.scoring.kept.load(self.path(name))
 
     def round_paths(self) -> dict[int, Path]:
         paths = (self.site / "scores").glob("round-*.safetensors")
         return {int(path.stem.removeprefix("round-")): path for path in paths}
 
-    def rounds(self) -> dict[int, Answers]:
-        return {number: Answers.load(path) for number, path in self.round_paths().items()}
+    def rounds(self) -> dict[int, Any]:
+        return {number: self.answers(f"round-{number}") for number in self.round_paths()}
