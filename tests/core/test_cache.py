@@ -1,16 +1,23 @@
+import random
+import re
 import shutil
 from dataclasses import replace
+from importlib import import_module
 
+import numpy as np
 import pytest
 import torch
 from core.sites import World
+from typer.testing import CliRunner
 
 from tada.data.images import content_key
 from tada.errors import TadaError
-from tada.model import cache
+from tada.model import cache, embedding
+from tada.model.augment import DRAWS
 from tada.model.backbone import Backbone
 from tada.model.device import pick_device
 from tada.model.embedding import embed
+from tada.model.network import Network
 
 
 @pytest.fixture(scope="module")
@@ -52,3 +59,83 @@ def test_forgetting_removes_just_those_images(world, tmp_path):
 def test_a_missing_device_is_named():
     with pytest.raises(TadaError, match=r'no device "cuda:99".*auto.*cpu'):
         pick_device("cuda:99")
+
+
+def test_an_interrupted_embedding_goes_on_from_its_last_shard(world, tmp_path, monkeypatch):
+    monkeypatch.setattr(embedding, "SHARD_IMAGES", 8)
+    backbone, samples = Backbone.of(world.package, torch.device("cpu")), world.source[:30]
+    expected, calls = embed(backbone, samples, None).features, []
+
+    def interrupt(*_):
+        calls.append(True)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+
+    backbone.register_forward_pre_hook(interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        embed(backbone, samples, tmp_path)
+    (tmp_path / backbone.key / ".0a1b2c3d.0123456789abcdef.safetensors").write_text("half a shard")
+    features, count = embedded(world.package, samples, tmp_path)
+    assert count == 30 - 2 * 8
+    assert features.equal(expected)
+
+
+def test_rows_are_found_in_any_order_and_with_repeats(world, tmp_path, monkeypatch):
+    monkeypatch.setattr(embedding, "SHARD_IMAGES", 8)
+    stored, _ = embedded(world.package, world.source[:30], tmp_path)
+    monkeypatch.setattr(embedding, "CHUNK_IMAGES", 11)
+    rows = [*random.Random(0).choices(range(30), k=50), 4, 5, 6, 7, 8, 9, 9]
+    features, count = embedded(world.package, [world.source[row] for row in rows], tmp_path)
+    assert count == 0
+    assert features.equal(stored[:, rows])
+    assert embedded(world.package, [], tmp_path)[0].shape == (1, 0, stored.shape[2])
+
+
+def test_embedding_never_reads_a_value_back_from_the_device(world):
+    """Tensors on the meta device have no values, so anything that would wait for one raises."""
+    backbone = Backbone.of(world.package, torch.device("meta"))
+    backbone.batches.map = backbone.batches.queue
+    pixels, draws = np.zeros((200, 3, 32, 32), np.uint8), np.zeros((200, DRAWS))
+    assert embedding.features_of(backbone, pixels, draws).shape == (200, backbone.width)
+
+
+@pytest.mark.parametrize("side", ["client", "server", "sim"])
+def test_the_cache_is_listed_and_cleared(world, tmp_path, side):
+    (config := tmp_path / "config.yaml").write_text("name: a\ndata: a.csv" * (side == "client"))
+    folder, app = tmp_path / "cache", import_module(f"tada_{side}.cli").app
+    target = {"client": ["--site", config], "server": [tmp_path], "sim": [folder]}[side]
+
+    def command(*options):
+        arguments = ["cache", *map(str, target), *options]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False).output
+
+    embed(Backbone.of(world.package, torch.device("cpu")), world.source[:13], folder, copies=1)
+    (mine := folder / "packages" / "0123456789abcdef.safetensors").parent.mkdir()
+    mine.write_text("not the cache's")
+    assert re.search(r"[0-9a-f]{12} +13 ", command())
+    next(cache.model_folders(folder)[0].iterdir()).write_text("damaged")
+    with pytest.raises(TadaError, match=r"is damaged.*If you delete the file"):
+        command()
+    assert "Deleted" in command("--clear")
+    assert "holds no features" in command()
+    assert set(folder.rglob("*")) == {mine, mine.parent}
+
+
+def test_int8_features_are_near_the_exact_ones_and_cached_apart(world, tmp_path):
+    pytest.importorskip("onnxscript")
+    exact, int8 = (Network(world.package, device) for device in ("cpu", "cpu-int8"))
+    expected = embed(exact.backbone, world.source[:20], tmp_path).features
+    found = embed(int8.backbone, world.source[:20], tmp_path).features
+    assert 0 < (found - expected).norm() < 0.05 * expected.norm()
+    assert embed(int8.backbone, world.source[7:8], None).features.equal(found[:, 7:8])
+    assert embed(exact.backbone, world.source[:20], tmp_path).features.equal(expected)
+
+
+def test_tuning_leaves_the_frozen_backbone_and_the_package_alone(world):
+    network, name = Network(world.package, "cpu"), "backbone/cls_token"
+    original = torch.tensor(world.package.arrays[name])
+    tuned = network.tuned({name: original + 1})
+    assert tuned.model.cls_token.equal(original + 1)
+    assert not any(parameter.requires_grad for parameter in tuned.parameters())
+    assert network.backbone.model.cls_token.equal(original)
+    assert Backbone.of(world.package, torch.device("cpu")).key == network.backbone.key != tuned.key

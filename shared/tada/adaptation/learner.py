@@ -145,7 +145,6 @@ class Learner:
         after = model.judge_all(features)
         readable = np.flatnonzero(np.isfinite(after.confidence))
         shown = np.random.default_rng(0).permutation(readable)[:SHOWN_IMAGES]
-        shown = shown if len(self._samples) > 20_000 else np.arange(len(self._samples))
         return Outcome(
             model,
             before=SiteModel.unadapted(self._network).judge_all(self._frozen),
