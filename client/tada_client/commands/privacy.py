@@ -1,18 +1,18 @@
 """``tada-client ledger`` and ``roster``: what left the site, and with whom it is summed."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tada.console import console
 from tada.logs import one_line
-from tada.settings import load_settings
-from tada.trust import Identity, Roster
-from tada_client import peers
-from tada_client.config import SiteConfig
-from tada_client.ledger import LEDGER, Entry, read_ledger
-from tada_client.membership import Membership
+
+if TYPE_CHECKING:
+    from tada.trust import Roster
+    from tada_client.ledger import Entry
 
 app = typer.Typer()
 
@@ -22,6 +22,11 @@ SiteOption = Annotated[Path, typer.Option(help="The site's config.yaml.")]
 @app.command()
 def ledger(site: SiteOption) -> None:
     """Show every message that left this site, and verify that the record is whole."""
+    from tada.settings import load_settings
+    from tada_client.config import SiteConfig
+    from tada_client.ledger import LEDGER, read_ledger
+    from tada_client.membership import Membership
+
     privacy = load_settings(SiteConfig, site).privacy
     entries = read_ledger(site.parent)
     if not entries:
@@ -66,6 +71,11 @@ def roster(
     ] = None,
 ) -> None:
     """Show the sites that this one masks with, to compare with them, or approve a change."""
+    from tada.settings import load_settings
+    from tada.trust import Identity
+    from tada_client import peers
+    from tada_client.config import SiteConfig
+
     load_settings(SiteConfig, site)
     folder, authority = site.parent, Identity.load(site.parent).authority
     if approve is not None:

@@ -1,26 +1,27 @@
 """The federation's certificates: ``init``, ``enroll``, ``renew`` and ``revoke``."""
 
+from __future__ import annotations
+
 import ipaddress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tada.connection import CoordinatorConnection, address
 from tada.console import console
 from tada.errors import TadaError
-from tada.first_config import write_first_config
-from tada.settings import load_settings, validate
-from tada.trust import Authority, Identity, Registry, keys
-from tada.trust.authority import AUTHORITY_KEY, MEMBER_DAYS
-from tada.trust.enrolment import Kit, Request
-from tada.trust.identity import KEY
-from tada_server.config import CoordinatorConfig
+
+if TYPE_CHECKING:
+    from tada.trust import Authority, Identity
+    from tada.trust.enrolment import Request
 
 app = typer.Typer()
 
 Folder = Annotated[Path, typer.Argument(metavar="FED", help="The federation's folder.")]
-Days = Annotated[int, typer.Option(min=1, max=3650, help="How long the certificate lasts.")]
+Days = Annotated[
+    int | None,
+    typer.Option(min=1, max=3650, help="How long the certificate lasts. Default: a year."),
+]
 
 
 @app.command()
@@ -33,6 +34,13 @@ def init(
     ] = None,
 ) -> None:
     """Create a federation: its config and its certificate authority."""
+    from tada.connection import CoordinatorConnection, address
+    from tada.first_config import write_first_config
+    from tada.settings import validate
+    from tada.trust import Authority
+    from tada.trust.authority import AUTHORITY_KEY
+    from tada_server.config import CoordinatorConfig
+
     path = folder / "config.yaml"
     if path.exists():
         raise TadaError(f"{path} already exists. Edit it, or choose another folder.")
@@ -42,7 +50,7 @@ def init(
     if not (folder / AUTHORITY_KEY).exists():
         Authority.generate().save(folder)
     authority = Authority.load(folder)
-    _certify_coordinator(folder, authority, config.connection.host, MEMBER_DAYS)
+    _certify_coordinator(folder, authority, config.connection.host, None)
     write_first_config(path, config, [*values, *(overrides or ())])
     console.print(
         f"Created {path}. Sites will dial {address(host, port)}.\n"
@@ -64,9 +72,15 @@ def _interface_for(host: str) -> str:
     return "::" if ip.version == 6 else "0.0.0.0"
 
 
-def _certify_coordinator(folder: Path, authority: Authority, host: str, days: int) -> Identity:
+def _certify_coordinator(
+    folder: Path, authority: Authority, host: str, days: int | None
+) -> Identity:
+    from tada.trust import Identity, keys
+    from tada.trust.authority import MEMBER_DAYS
+    from tada.trust.identity import KEY
+
     key = keys.read_key(folder / KEY) if (folder / KEY).exists() else keys.new_key()
-    member = authority.certify_coordinator(host, key.public_key(), days)
+    member = authority.certify_coordinator(host, key.public_key(), days or MEMBER_DAYS)
     identity = Identity(key, member, authority.member)
     identity.save(folder)
     return identity
@@ -80,9 +94,12 @@ def enroll(
     fingerprint: Annotated[
         str | None, typer.Option(help="Refuse the request unless it has this fingerprint.")
     ] = None,
-    days: Days = MEMBER_DAYS,
+    days: Days = None,
 ) -> None:
     """Let a site in, and write the kit that it joins with."""
+    from tada.trust import keys
+    from tada.trust.enrolment import Request
+
     asked = Request.read(request)
     if fingerprint is not None and not keys.same_fingerprint(fingerprint, asked.fingerprint):
         raise TadaError(
@@ -99,9 +116,14 @@ def renew(
         str | None, typer.Argument(help="A site's name. Without it: the coordinator.")
     ] = None,
     out: Annotated[Path | None, typer.Option(help="The kit to write, for the site.")] = None,
-    days: Days = MEMBER_DAYS,
+    days: Days = None,
 ) -> None:
     """Issue a new certificate for the same key. Fingerprints stay as they are."""
+    from tada.settings import load_settings
+    from tada.trust import Authority, Registry
+    from tada.trust.enrolment import Request
+    from tada_server.config import CoordinatorConfig
+
     if site is not None and out is not None:
         _issue_kit(folder, Request(site, Registry(folder).site(site).key), out, days)
     elif site is None and out is None:
@@ -115,12 +137,18 @@ def renew(
         raise TadaError("Give a site's name and --out, or neither for the coordinator itself.")
 
 
-def _issue_kit(folder: Path, request: Request, out: Path, days: int) -> None:
+def _issue_kit(folder: Path, request: Request, out: Path, days: int | None) -> None:
+    from tada.settings import load_settings
+    from tada.trust import Authority, Registry
+    from tada.trust.authority import MEMBER_DAYS
+    from tada.trust.enrolment import Kit
+    from tada_server.config import CoordinatorConfig
+
     connection = load_settings(CoordinatorConfig, folder / "config.yaml").connection
     authority = Authority.load(folder)
     if out.exists() and not _is_kit(out):
         raise TadaError(f"{out} exists and is not a kit. Choose another --out.")
-    member = authority.certify_site(request.name, request.key, days)
+    member = authority.certify_site(request.name, request.key, days or MEMBER_DAYS)
     Registry(folder).enroll(member)
     Kit(member, authority.member, connection.host, connection.port).write(out)
     console.print(
@@ -132,6 +160,8 @@ def _issue_kit(folder: Path, request: Request, out: Path, days: int) -> None:
 
 
 def _is_kit(path: Path) -> bool:
+    from tada.trust.enrolment import Kit
+
     try:
         Kit.read(path)
     except TadaError:
@@ -142,6 +172,10 @@ def _is_kit(path: Path) -> bool:
 @app.command()
 def revoke(folder: Folder, site: Annotated[str, typer.Argument(help="The site's name.")]) -> None:
     """Shut a site's key out for good. A running coordinator refuses its next request."""
+    from tada.settings import load_settings
+    from tada.trust import Registry
+    from tada_server.config import CoordinatorConfig
+
     load_settings(CoordinatorConfig, folder / "config.yaml")
     Registry(folder).revoke(site)
     console.print(f"{site} is revoked. It can come back only with a new key.")

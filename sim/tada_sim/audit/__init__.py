@@ -1,1 +1,12 @@
 """Membership inference against a scenario's own package and rounds."""
+
+from tada.errors import TadaError
+from tada.recipe import Recipe
+
+
+def check_auditable(recipe: Recipe) -> None:
+    if recipe.task != "classification":
+        raise TadaError(
+            f"The audit cannot measure `task: {recipe.task}`: its attacks need one feature vector "
+            "and one label for each image. It serves `task: classification` only."
+        )

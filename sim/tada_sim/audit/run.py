@@ -16,6 +16,7 @@ from tada.model.network import Network
 from tada_client.config import SiteSettings
 from tada_client.site import Site
 from tada_server.checkpoint import load_package
+from tada_sim.audit import check_auditable
 from tada_sim.audit.observation import observe
 from tada_sim.audit.scoring import Trial, score
 from tada_sim.audit.signals import Signals, package_signals, round_signals
@@ -34,6 +35,7 @@ def audit(scenario: Scenario, out: Path, *, splits: int) -> dict[str, Any]:
     Each split is run twice, with its halves swapped. So every candidate is a member exactly as
     often as it is not, and nothing about an image but its use can tell the two apart.
     """
+    check_auditable(scenario)
     out.mkdir(parents=True, exist_ok=True)
     cache = scenario.cache or out.absolute() / "cache"
     scenario, rng = (

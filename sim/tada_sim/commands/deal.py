@@ -1,19 +1,17 @@
 """``tada-sim deal``."""
 
-from pathlib import Path
-from typing import Annotated
+from __future__ import annotations
 
-import numpy as np
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
-import yaml
 
 from tada.console import console
-from tada.data import DataSettings, Sample, Scale, read_samples
 from tada.errors import TadaError, did_you_mean
-from tada.files import write_whole
-from tada.settings import validate
-from tada.taxonomy import class_key
-from tada_sim import deal as dealing
+
+if TYPE_CHECKING:
+    from tada.data import Sample
 
 app = typer.Typer()
 
@@ -45,6 +43,14 @@ def deal(
     ] = None,
 ) -> None:
     """Deal a labelled set out to simulated sites, and write a scenario for them."""
+    import numpy as np
+    import yaml
+
+    from tada.data import DataSettings, Scale, read_samples
+    from tada.files import write_whole
+    from tada.settings import validate
+    from tada_sim import deal as dealing
+
     options = {"sites": sites, "shots": shots, "share": share, "concentration": concentration}
     values = {"data": data} | {key: value for key, value in options.items() if value is not None}
     plan = validate(dealing.Deal, values, overrides or (), place="tada-sim deal")
@@ -82,6 +88,8 @@ def _classes(samples: list[Sample]) -> set[str]:
 
 
 def _named(names: list[str], classes: set[str]) -> set[str]:
+    from tada.taxonomy import class_key
+
     spellings = {class_key(name): name for name in classes}
     for name in names:
         if class_key(name) not in spellings:

@@ -82,9 +82,11 @@ def audit(
     ] = 2,
 ) -> None:
     """Measure how well membership can be told from the package and from the rounds."""
+    from tada_sim.audit import check_auditable
     from tada_sim.scenario import load_scenario
 
     settings = load_scenario(scenario, seed=seed, method=method, overrides=overrides or ())
+    check_auditable(settings)
 
     from tada_sim.audit import run as auditing
 
