@@ -1,12 +1,14 @@
 """Removing one patient from everything that a site keeps by name or by image."""
 
 import csv
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from tada.data.edits import forget_patient
 from tada.data.images import UnreadableImage, content_key
+from tada.data.locator import Locator
 from tada.data.reading import read_rows, with_tiles
 from tada.data.sample import Row, Sample
 from tada.data.spreadsheet import as_typed
@@ -40,15 +42,18 @@ def forget(folder: Path, config: SiteConfig, patient: str) -> Forgotten:
 
     It is safe to repeat, so a second call finishes one that was interrupted.
     """
-    key = class_key(patient)
-    rows = [row for row in read_rows(config) if class_key(row.patient or row.name) == key]
+    key, listed = class_key(patient), read_rows(config)
+    rows = [row for row in listed if class_key(row.patient or row.name) == key]
+    rows = rows or _rows_of_file(listed, patient, config)
     if not rows:
         raise TadaError(
             f'{config.data} has no patient "{patient}". If their rows are already deleted, their '
             f"images cannot be looked up: put the rows back and repeat this, or delete "
             f"{config.cache} and their lines in labels.csv and predictions*.csv."
         )
-    forget_patient(folder, patient)
+    keys = {class_key(row.patient or row.name) for row in rows}
+    for each in keys:
+        forget_patient(folder, each)
     names = {row.name for row in rows}
 
     def is_theirs(name: str) -> bool:
@@ -58,10 +63,32 @@ def forget(folder: Path, config: SiteConfig, patient: str) -> Forgotten:
         labelled = [labels.pop(name) for name in list(labels) if is_theirs(name)]
     predictions = _drop_rows(folder / "predictions.csv", is_theirs)
     _drop_rows(folder / "predictions-slides.csv", is_theirs)
-    _drop_rows(folder / "predictions-patients.csv", lambda name: class_key(name) == key)
-    keys, unreadable = _content_keys(folder, config, rows)
-    entries = cache.forget(config.cache, keys)
+    _drop_rows(folder / "predictions-patients.csv", lambda name: class_key(name) in keys)
+    images, unreadable = _content_keys(folder, config, rows)
+    entries = cache.forget(config.cache, images)
     return Forgotten([row.place for row in rows], entries, len(labelled), predictions, unreadable)
+
+
+def _rows_of_file(rows: list[Row], typed: str, config: SiteConfig) -> list[Row]:
+    """The rows of the image at a path that is absolute, or starts here or where the data is."""
+    if not typed:
+        return []
+    root = config.images or (config.data if config.data.is_dir() else config.data.parent)
+    meant = [Locator(root, search=False).find(typed, "forget"), Path(typed).absolute()]
+    names, files = {path.name for path in meant}, set(map(os.path.realpath, meant))
+    found = [
+        row
+        for row in rows
+        if row.part is None and row.path.name in names and os.path.realpath(row.path) in files
+    ]
+    if len({os.path.realpath(row.path) for row in found}) > 1:
+        raise TadaError(f'"{typed}" could be {meant[0]} or {meant[1]}. Give its whole path.')
+    if owner := next((row.patient for row in found if row.patient), None):
+        raise TadaError(
+            f'{typed} is an image of the patient "{owner}". To forget all their images, give '
+            "that id."
+        )
+    return found
 
 
 def _content_keys(folder: Path, config: SiteConfig, rows: list[Row]) -> tuple[set[str], int]:
