@@ -18,6 +18,13 @@ from tada_sim.scenario import load_scenario
 
 Deliver = Callable[..., m.Reply]
 
+THREE = ("site-1", "site-2", "site-3")
+FOUR = (*THREE, "site-4")
+
+
+class Killed(BaseException):
+    pass
+
 
 class Rig(LocalGrid):
     """``between(name, request, deliver)`` gives the reply: a message, bytes, or None for none."""

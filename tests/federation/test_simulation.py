@@ -123,6 +123,8 @@ def test_the_ledger_command_tells_what_left_and_notices_an_edit(run, tmp_path):
     output = CliRunner().invoke(privacy.app, arguments).output
     assert f"The names of new classes: {NEW_CLASS}." in output
     assert output.count("part of the sum, masked") == Recipe().rounds + 1
+    assert f"round {Recipe().rounds + 1}" not in output
+    assert "For the final test scores: This site's part" in output
     assert "is intact" in output
     ledger = site / "ledger.jsonl"
     ledger.write_text(ledger.read_text().replace(NEW_CLASS, "nothing"))
@@ -148,6 +150,23 @@ def test_a_sites_fault_names_the_site_and_the_cause(run, tmp_path):
     (tmp_path / "site-2.csv").write_text("path,label\n")
     with pytest.raises(TadaError, match=r"site-2: .*site-2\.csv"):
         simulate(scenario, tmp_path / "run")
+
+
+def test_a_single_site_is_told_once_why_it_adapts_alone(run, tmp_path):
+    arguments = ["run", str(run.parent / "scenario.yaml"), "--out", str(tmp_path)]
+    arguments += ["--set", "sites=[{name: only, data: site-1.csv}]", "--set", "rounds=1"]
+    said = CliRunner().invoke(app, arguments, catch_exceptions=False).stderr.splitlines()
+    assert [line for line in said if "site" in line] == [
+        "Note: This run has 1 site, and privacy.min_sites asks for more in a sum, so each site "
+        "adapts alone."
+    ]
+
+
+def test_the_audit_refuses_nuclei_before_any_work(run, tmp_path):
+    arguments = ["audit", str(run.parent / "scenario.yaml"), "--out", str(tmp_path / "audit")]
+    result = CliRunner().invoke(app, [*arguments, "--set", "task=nuclei"])
+    assert "cannot measure `task: nuclei`" in str(result.exception)
+    assert not (tmp_path / "audit").exists()
 
 
 def test_a_folder_that_the_simulator_did_not_make_is_left_alone(run, tmp_path):
