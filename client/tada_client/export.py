@@ -77,7 +77,7 @@ def _card(model: SiteModel, site: Path, name: str, difference: float | None) -> 
         yield f"On synthetic tiles, ONNX Runtime and TADA differed by at most {difference:.1e}.\n"
     yield "## Test results\n"
     results = RESULTS.read_json(site / "results.json") if (site / "results.json").exists() else {}
-    if version and results.get("after") and results["after"]["macro_f1"] == version.macro_f1:
+    if version and (results.get("after") or {}).get("macro_f1", -1) == version.macro_f1:
         yield from _scores(results["after"])
     else:
         yield "The site has no test results for this model.\n"

@@ -5,12 +5,17 @@ import shutil
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tada.errors import TadaError
 from tada.files import Format, replacing
+from tada.inference import current_model
 from tada.recipe import Recipe
 from tada.settings import validate
 from tada.updates import State
+
+if TYPE_CHECKING:
+    from tada.site_model import SiteModel
 
 HISTORY = Format("model history", 1)
 SHARED = Format("shared model copy", 1)
@@ -48,7 +53,7 @@ class Version:
         origin: How it was trained.
         kept: The guard's choice.
         labels: The number of labelled training images.
-        macro_f1: On the test images of the time, if they had labels.
+        macro_f1: On the test images of the time, if they had labels. For nuclei, mF1.
     """
 
     number: int
@@ -106,6 +111,16 @@ class Models:
 
     def _path(self, number: int) -> Path:
         return self.folder / f"{number:04}.safetensors"
+
+
+def current_classifier(site: Path, device: str, limit: str, instead: str) -> "SiteModel":
+    """The model in use, for a command that has a ``limit`` and, for nuclei, a way ``instead``."""
+    model = current_model(site, device)
+    from tada.site_model import SiteModel
+
+    if not isinstance(model, SiteModel):
+        raise TadaError(f"{limit}, and this site's model finds nuclei. {instead}")
+    return model
 
 
 def _digest(path: Path) -> str:

@@ -57,7 +57,9 @@ class Participant:
             log.info("This site takes no part: %s.", m.REASONS[reason])
         self._sum = None
         round = request.round if isinstance(request, m.Round) else None
-        return Outgoing(m.Declined(reason=reason), round)
+        plan = self._memory.plan
+        final = bool(round and plan and round > plan.recipe.rounds)
+        return Outgoing(m.Declined(reason=reason), round, final=final)
 
     def _answer(self, request: m.Request) -> Outgoing:
         if isinstance(request, m.Plan):

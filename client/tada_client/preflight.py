@@ -14,6 +14,7 @@ from tada.errors import TadaError
 from tada.package import Package
 from tada.trust import Identity
 from tada.trust.identity import CERTIFICATE, KEY, not_joined
+from tada.wording import counted
 from tada_client.link import CLOCK_LAG, CLOCK_LEAD, Link, clock_error, renewal_notice
 from tada_client.membership import Membership
 from tada_client.policy import Policy
@@ -69,12 +70,15 @@ def _data(site: Site) -> Findings:
     plan, privacy = Membership.load(site.folder).plan, site.config.privacy
     package = site.package_path(plan.package) if plan else None
     known = Package.load(package).taxonomy.known if package and package.exists() else ()
-    found = survey(site.config, known=known, site=site.folder, decode=True)
+    task = plan.recipe.task if plan else None
+    found = survey(site.config, known=known, site=site.folder, decode=True, task=task)
     yield Grade.OK, "\n".join(found.lines())
     for warning in found.warnings:
         yield Grade.WARNING, warning
     if found.unreadable:
-        head = f"{len(found.unreadable):,} of {len(found.samples):,} images cannot be read."
+        head = (
+            f"{len(found.unreadable):,} of {counted(len(found.samples), 'image')} cannot be read."
+        )
         remedy = "Mend or remove them. A run leaves them out."
         yield Grade.FAILED, "\n".join([head, *found.unreadable[:SHOWN_IMAGES], remedy])
     for name, reason in (

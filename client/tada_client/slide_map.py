@@ -1,6 +1,5 @@
 """A slide's predictions as a map: GeoJSON for QuPath, and a picture."""
 
-import json
 import math
 import warnings
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from tada.data import geojson
 from tada.data.sample import Tile
 from tada.data.slide import Slide
 from tada.files import Format, replacing
@@ -28,9 +28,7 @@ def write_geojson(path: Path, tiles: Sequence[Tile], predictions: Predictions) -
     colours = dict(
         zip(predictions.classes, _colours(len(predictions.classes)).tolist(), strict=True)
     )
-    opening = json.dumps(MAP.stamp({"type": "FeatureCollection"}))[:-1]
-    with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
-        file.write(f'{opening}, "features": [')
+    with geojson.writing(path, MAP) as add:
         for index, (tile, label) in enumerate(zip(tiles, predictions.labels, strict=True)):
             properties: dict[str, Any] = {"objectType": "tile", "name": "unreadable"}
             if label:
@@ -39,9 +37,7 @@ def write_geojson(path: Path, tiles: Sequence[Tile], predictions: Predictions) -
                     "classification": {"name": label, "color": colours[label]},
                     "measurements": _measurements(predictions, index),
                 }
-            feature = {"type": "Feature", "geometry": _square(tile), "properties": properties}
-            file.write(("," if index else "") + "\n" + json.dumps(feature, allow_nan=False))
-        file.write("\n]}\n")
+            add([[_square(tile)]], properties)
 
 
 def write_heat_map(
@@ -97,10 +93,9 @@ def _colours(count: int) -> np.ndarray:
     return palette(np.arange(count), bytes=True)[:, :3]
 
 
-def _square(tile: Tile) -> dict[str, Any]:
+def _square(tile: Tile) -> list[list[int]]:
     left, top, right, bottom = tile.x, tile.y, tile.x + tile.side, tile.y + tile.side
-    ring = [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
-    return {"type": "Polygon", "coordinates": [ring]}
+    return [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
 
 
 def _measurements(predictions: Predictions, index: int) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """TADA from Python. Each function imports what it needs, so that ``import tada`` stays quick."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,6 +9,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from tada.data import DataSettings, Sample
+    from tada.nuclei.findings import Findings
+    from tada.nuclei.instances import Nuclei
+    from tada.nuclei.model import NucleiModel
     from tada.package import Package
     from tada.predictions import Predictions
     from tada.site_model import SiteModel
@@ -29,24 +33,7 @@ class Model:
 
     def predict(self, images: "Iterable[Image | AnyPath] | Image | AnyPath") -> "Predictions":
         """Classify Pillow images or image files. An unreadable file raises a TadaError."""
-        from PIL import Image, ImageOps
-
-        from tada.data import Sample
-        from tada.data.images import load_image
-        from tada.data.pixels import as_rgb
-        from tada.data.slide import is_slide
-        from tada.errors import TadaError
-
-        def picture(image: "Image.Image | AnyPath") -> Image.Image:
-            if isinstance(image, Image.Image):
-                return as_rgb(ImageOps.exif_transpose(image))
-            if is_slide(path := Path(image)):
-                raise TadaError(f"{path} is a whole slide. Use predict_data, which tiles it.")
-            return load_image(Sample(path.name, path, None, path.name))
-
-        if isinstance(images, str | PathLike | Image.Image):
-            images = [images]
-        return self._model.predict(map(picture, images))
+        return self._model.predict(image for image, _ in _pictures(images))
 
     def predict_data(self, data: AnyPath, **settings: Any) -> "tuple[list[str], Predictions]":
         """Classify a folder, table or slide. An unreadable image gets NaN.
@@ -57,17 +44,82 @@ class Model:
         Returns:
             The name of each image or tile, and the predictions in that order.
         """
-        from tada.data import DataSettings
         from tada.data.reading import read_to_predict
         from tada.inference import predict_samples
-        from tada.settings import validate
 
-        reading = validate(DataSettings, {"data": data, **settings}, place="predict_data")
+        reading = _reading({"data": data, **settings}, "predict_data")
         samples = read_to_predict(reading, self._model.preprocessing.scale)
         return [sample.name for sample in samples], predict_samples(self._model, samples)[0]
 
 
-def load_model(path: AnyPath, device: str = "auto") -> Model:
+class Segmenter:
+    """A model of nuclei, from :func:`load_model`."""
+
+    def __init__(self, model: "NucleiModel") -> None:
+        self._model = model
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The class names, in the order of the counts."""
+        return self._model.classes
+
+    def predict(self, images: "Iterable[Image | AnyPath] | Image | AnyPath") -> "list[Nuclei]":
+        """The nuclei of each Pillow image or image file, which may have any size."""
+        from tada.nuclei.predicting import nuclei_of
+
+        return [nuclei_of(self._model, image, sample) for image, sample in _pictures(images)]
+
+    def predict_data(
+        self, data: AnyPath, out: AnyPath | None = None, **settings: Any
+    ) -> "tuple[list[str], Findings]":
+        """Count the nuclei in a folder, table or slide.
+
+        Args:
+            out: A folder for each image's masks, outlines and picture.
+            settings: How to read the data, such as ``mpp=0.25`` or ``columns={"path": "ID"}``.
+
+        Returns:
+            The name of each image or slide, and the findings in that order.
+        """
+        from tada.nuclei.predicting import plan_files, predict_nuclei, read_inputs
+
+        reading, folder = _reading({"data": data, **settings}, "predict_data"), out and Path(out)
+        samples = read_inputs(reading, self._model.preprocessing.scale, folder or None)
+        files = plan_files(samples, folder) if folder else None
+        findings, _ = predict_nuclei(self._model, samples, reading, files)
+        return [sample.name for sample in samples], findings
+
+
+def _pictures(
+    images: "Iterable[Image | AnyPath] | Image | AnyPath",
+) -> "Iterator[tuple[Image, Sample]]":
+    from PIL import Image, ImageOps
+
+    from tada.data import Sample
+    from tada.data.images import load_image
+    from tada.data.pixels import as_rgb
+    from tada.data.slide import is_slide
+    from tada.errors import TadaError
+
+    for image in [images] if isinstance(images, str | PathLike | Image.Image) else images:
+        path = Path("image" if isinstance(image, Image.Image) else image)
+        sample = Sample(path.name, path, None, path.name)
+        if isinstance(image, Image.Image):
+            yield as_rgb(ImageOps.exif_transpose(image)), sample
+        elif is_slide(path):
+            raise TadaError(f"{path} is a whole slide. Use predict_data, which tiles it.")
+        else:
+            yield load_image(sample), sample
+
+
+def _reading(values: dict[str, Any], place: str) -> "DataSettings":
+    from tada.data import DataSettings
+    from tada.settings import validate
+
+    return validate(DataSettings, values, place=place)
+
+
+def load_model(path: AnyPath, device: str = "auto") -> Model | Segmenter:
     """Load the model in use at a site, given its folder or config; or an exported safetensors."""
     path = Path(path)
     if path.suffix == ".safetensors":
@@ -75,8 +127,10 @@ def load_model(path: AnyPath, device: str = "auto") -> Model:
 
         return Model(read_safetensors(path, device))
     from tada.inference import current_model
+    from tada.site_model import SiteModel
 
-    return Model(current_model(path.parent if path.is_file() else path, device))
+    model = current_model(path.parent if path.is_file() else path, device)
+    return Model(model) if isinstance(model, SiteModel) else Segmenter(model)
 
 
 def prepare_package(
@@ -94,7 +148,7 @@ def prepare_package(
         cache: Where to keep their features. By default they are not kept.
         recipe: Keys of the coordinator's config, such as ``model={"size": 160}``.
     """
-    from tada.data import DataSettings, Scale, read_samples
+    from tada.data import Scale, read_samples
     from tada.prepare import prepare
     from tada.recipe import Recipe
     from tada.settings import validate
@@ -102,8 +156,10 @@ def prepare_package(
     settings, samples = validate(Recipe, recipe, place="prepare_package"), None
     if data is not None:
         values = data if isinstance(data, dict) else {"data": data}
-        reading = validate(DataSettings, values, place="prepare_package")
+        reading = _reading(values, "prepare_package")
         scale = Scale(settings.model.size, settings.model.mpp)
-        samples = read_samples(reading, known=settings.model.classes, scale=scale)
+        samples = read_samples(
+            reading, known=settings.model.classes, scale=scale, task=settings.task
+        )
     with TemporaryDirectory() as scratch:
         return prepare(samples, settings, Path(out), cache=Path(cache or scratch), device=device)

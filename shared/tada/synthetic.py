@@ -4,7 +4,8 @@ No patient is behind them, and a score on them says nothing about real images.
 """
 
 import csv
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -80,12 +81,17 @@ def tile(
         box = (x - width, y - height, x + width, y + height)
         haematoxylin.ellipse(box, fill=int(rng.uniform(140, 220)), outline=230)
 
+    pixels = np.rot90(shine(layers, stain, rng), int(rng.integers(4)))
+    return Image.fromarray(pixels).resize((size, size), Image.Resampling.LANCZOS)
+
+
+def shine(layers: Sequence[Image.Image], stain: Stain, rng: np.random.Generator) -> np.ndarray:
+    """``(height, width, 3)`` bytes: light through a layer of haematoxylin and one of eosin."""
     focus = ImageFilter.GaussianBlur(stain.blur)
     dyes = np.dstack([np.asarray(layer.filter(focus)) for layer in layers])
     density = (dyes / 255 * rng.uniform(0.85, 1.15, 2)) @ [stain.haematoxylin, stain.eosin]
     light = 248 * np.exp(-density) + rng.normal(0, 3, density.shape)
-    pixels = np.rot90(light.clip(0, 255).astype(np.uint8), int(rng.integers(4)))
-    return Image.fromarray(pixels).resize((size, size), Image.Resampling.LANCZOS)
+    return light.clip(0, 255).astype(np.uint8)
 
 
 def write_folder(
@@ -154,11 +160,21 @@ def write_scenario(
         rows = [(c, c == NEW_CLASS and i < labels, "train") for c in CLASSES for i in range(train)]
         write_table(name, stain, rows + [(c, True, "test") for c in CLASSES for _ in range(test)])
 
+    return write_scenario_file(folder, {"name": "synthetic tiles", **(settings or {})})
+
+
+def write_scenario_file(
+    folder: Path,
+    settings: Mapping[str, Any],
+    source: Mapping[str, Any] = {},
+    site: Mapping[str, Any] = {},
+) -> Path:
+    """The scenario of ``source.csv`` and a table for each site, with further keys for those."""
     scenario = {
-        "name": "synthetic tiles",
-        "source": {"data": "source.csv"},
-        "sites": [{"name": name, "data": f"{name}.csv"} for name in SITE_STAINS],
-        **(settings or {}),
+        "name": settings["name"],
+        "source": {"data": "source.csv", **source},
+        "sites": [{"name": name, "data": f"{name}.csv", **deepcopy(site)} for name in SITE_STAINS],
+        **settings,
     }
     path = folder / "scenario.yaml"
     path.write_text(yaml.safe_dump(scenario, sort_keys=False), encoding="utf-8")

@@ -9,11 +9,6 @@ from rich.table import Table
 
 from tada.console import console
 from tada.errors import TadaError
-from tada.recipe import Recipe
-from tada.settings import load_settings, validate
-from tada.supervision import exclusive
-from tada_client.config import SiteConfig
-from tada_client.models import Models, SharedModel
 
 app = typer.Typer()
 
@@ -31,7 +26,7 @@ def adapt(
         bool, typer.Option("--alone", help="Start from the source model, not the federation's.")
     ] = False,
     method: Annotated[
-        str | None, typer.Option(help="auto, ucda, tada, source-only, probe or shot.")
+        str | None, typer.Option(help="auto, ucda, tada, source-only, sup-only, probe or shot.")
     ] = None,
     seed: Annotated[int | None, typer.Option(help="The seed of the training.")] = None,
     overrides: Annotated[
@@ -44,12 +39,16 @@ def adapt(
     --method, --seed and --set imply --alone.
     """
     from tada.inference import current_model
-    from tada.report.results import RESULTS
+    from tada.recipe import Recipe
+    from tada.report.results import RESULTS, scoring_of
+    from tada.settings import validate
+    from tada.supervision import exclusive
+    from tada_client.models import Models, SharedModel
     from tada_client.site import Site
 
     site = Site(config)
     given = {key: value for key, value in (("method", method), ("seed", seed)) if value is not None}
-    recipe = validate(Recipe, given, overrides or (), place="tada-client adapt")
+    validate(Recipe, given, overrides or (), place="tada-client adapt")
     if package is None and not Models(site.folder).current.exists():
         raise TadaError(f"{site.folder} has no model yet. Give the source package as --package.")
     with exclusive(site.folder):
@@ -60,12 +59,17 @@ def adapt(
             learner = site.learner(source, shared.recipe, shared.state.classes)
             outcome = site.conclude(learner, source, shared.recipe, shared.state)
         else:
+            values = {"task": source.info.task, **given}
+            recipe = validate(Recipe, values, overrides or (), place="tada-client adapt")
             outcome = site.adapt_alone(source, recipe)
         results = RESULTS.read_json(site.folder / "results.json")
     console.print(f"Kept: {outcome.decision.chosen}. {outcome.decision.reason}")
     if results["after"]:
-        before, after = (results[stage]["macro_f1"] for stage in ("before", "after"))
-        console.print(f"Macro-F1 on the test images: {before:.1f} before, {after:.1f} after.")
+        score, titles = scoring_of(results).main, scoring_of(results).titles
+        before, after = (results[stage][score] for stage in ("before", "after"))
+        console.print(
+            f"{titles[score]} on the test images: {before:.1f} before, {after:.1f} after."
+        )
     console.print(f"predictions.csv and report.html are in {site.folder}.")
 
 
@@ -101,6 +105,11 @@ def models(
     ] = None,
 ) -> None:
     """List the models that the site has had, or go back to one."""
+    from tada.settings import load_settings
+    from tada.supervision import exclusive
+    from tada_client.config import SiteConfig
+    from tada_client.models import Models
+
     load_settings(SiteConfig, config)
     history = Models(config.parent)
     if use is not None:
@@ -137,6 +146,10 @@ def forget(
     config: SiteFile,
 ) -> None:
     """Remove a patient from the cache, the labels, the predictions and all later runs."""
+    from tada.settings import load_settings
+    from tada.supervision import exclusive
+    from tada_client.config import SiteConfig
+
     settings = load_settings(SiteConfig, config)
 
     from tada_client import forgetting

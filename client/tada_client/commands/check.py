@@ -7,7 +7,6 @@ import typer
 
 from tada.console import console
 from tada.errors import TadaError
-from tada.trust.identity import CERTIFICATE
 
 app = typer.Typer()
 
@@ -15,6 +14,7 @@ app = typer.Typer()
 @app.command()
 def check(site: Annotated[Path, typer.Option(help="The site's config.yaml.")]) -> None:
     """Say what would stop a run, and how to mend it. Sends the coordinator nothing of the data."""
+    from tada.trust.identity import CERTIFICATE
     from tada_client.preflight import Grade, examine
     from tada_client.site import Site
 

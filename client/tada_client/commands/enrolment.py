@@ -1,20 +1,16 @@
 """Becoming a member of a federation: ``init``, ``join`` and ``rekey``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tada.connection import address
 from tada.console import console, notices
 from tada.errors import TadaError
-from tada.first_config import write_first_config
-from tada.settings import load_settings, validate
-from tada.supervision import exclusive
-from tada.trust import Identity, Member, keys
-from tada.trust.enrolment import KIT, Kit, Request
-from tada.trust.identity import AUTHORITY, CERTIFICATE, KEY
-from tada_client.config import SiteConfig
+
+if TYPE_CHECKING:
+    from tada.trust import Member
+    from tada.trust.enrolment import Request
 
 app = typer.Typer()
 
@@ -32,6 +28,12 @@ def init(
 ) -> None:
     """Create a site: its config, its private key, and a request for the coordinator."""
     from tada.data.survey import survey
+    from tada.first_config import write_first_config
+    from tada.settings import validate
+    from tada.trust import keys
+    from tada.trust.enrolment import Request
+    from tada.trust.identity import KEY
+    from tada_client.config import SiteConfig
 
     path = site / "config.yaml"
     if path.exists():
@@ -59,6 +61,13 @@ def join(
     ] = None,
 ) -> None:
     """Install the certificate from a kit: the first one, or a renewed one."""
+    from tada.connection import address
+    from tada.settings import load_settings
+    from tada.trust import Identity, keys
+    from tada.trust.enrolment import KIT, Kit
+    from tada.trust.identity import KEY
+    from tada_client.config import SiteConfig
+
     config, folder = load_settings(SiteConfig, site), site.parent
     given, key = Kit.read(kit), keys.read_key(folder / KEY)
     if given.member.key != key.public_key():
@@ -85,7 +94,10 @@ def join(
     )
 
 
-def _check_federation(kit: Path, authority: Member, folder: Path, expected: str | None) -> None:
+def _check_federation(kit: Path, authority: "Member", folder: Path, expected: str | None) -> None:
+    from tada.trust import Member, keys
+    from tada.trust.identity import AUTHORITY
+
     if expected is not None:
         if not keys.same_fingerprint(expected, authority.fingerprint):
             raise TadaError(
@@ -102,6 +114,13 @@ def _check_federation(kit: Path, authority: Member, folder: Path, expected: str 
 @app.command()
 def rekey(site: SiteOption) -> None:
     """Replace a lost or exposed key, and write a new request. The old certificate is dropped."""
+    from tada.settings import load_settings
+    from tada.supervision import exclusive
+    from tada.trust import keys
+    from tada.trust.enrolment import Request
+    from tada.trust.identity import CERTIFICATE, KEY
+    from tada_client.config import SiteConfig
+
     config, folder = load_settings(SiteConfig, site), site.parent
     key = keys.new_key()
     with exclusive(folder):
@@ -112,7 +131,7 @@ def rekey(site: SiteOption) -> None:
     _show_request(folder, request)
 
 
-def _show_request(folder: Path, request: Request) -> None:
+def _show_request(folder: Path, request: "Request") -> None:
     console.print(
         f"Send {folder / 'request.json'} to the coordinator. It holds the name and a public key.\n"
         f"  Site fingerprint:  {request.fingerprint}"

@@ -1,35 +1,21 @@
 """``tada-client predict`` and ``export``."""
 
-from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tada.console import console, notices
-from tada.data import DataSettings, Sample, read_samples
-from tada.data.edits import LABELS
-from tada.data.reading import read_to_predict
-from tada.data.results import write_groups, write_predictions
-from tada.data.sample import Tile
-from tada.data.slide import open_slide
+from tada.console import console
 from tada.errors import TadaError
-from tada.inference import current_model, predict_samples
-from tada.operating_point import OperatingPoint, score
-from tada.predictions import Predictions
-from tada.settings import load_settings, validate
-from tada_client.config import SiteConfig
-from tada_client.destination import Destination
 
 if TYPE_CHECKING:
-    from tada.site_model import SiteModel
+    from tada.data import DataSettings
+    from tada_client.config import SiteConfig
 
 app = typer.Typer()
 
 SiteOption = Annotated[Path, typer.Option(help="The site's config.yaml.")]
-
-_MOST_LISTED = 10
 
 
 @app.command()
@@ -46,6 +32,12 @@ def predict(
     slide_mpp: Annotated[
         float | None, typer.Option(help="Microns per pixel of a slide that does not state them.")
     ] = None,
+    image_mpp: Annotated[
+        float | None, typer.Option(help="Nuclei: microns per pixel of images that are no slides.")
+    ] = None,
+    counts_only: Annotated[
+        bool, typer.Option("--counts-only", help="Nuclei: write no masks, outlines or pictures.")
+    ] = False,
     positive: Annotated[
         list[str] | None, typer.Option(help="The class to find, and to draw in a heat map.")
     ] = None,
@@ -60,36 +52,46 @@ def predict(
         list[str] | None, typer.Option("--set", help="How to read INPUT, such as columns.path=ID.")
     ] = None,
 ) -> None:
-    """Classify images or slides with the site's model."""
+    """Classify images or slides with the site's model, or find their nuclei."""
+    from tada.data.edits import LABELS
+    from tada.inference import current_model
+    from tada.settings import load_settings
+    from tada_client.config import SiteConfig
+
     config = load_settings(SiteConfig, site)
     if sensitivity is not None and not (positive and 0 < sensitivity <= 1):
         raise TadaError("--sensitivity takes a share such as 0.95, and needs --positive CLASS.")
     if calibration and sensitivity is None:
         raise TadaError("--calibration needs --sensitivity.")
-    given = {key: v for key, v in {"mpp": mpp, "slide_mpp": slide_mpp}.items() if v is not None}
+    scales = {"mpp": mpp, "slide_mpp": slide_mpp, "image_mpp": image_mpp}
+    given = {key: value for key, value in scales.items() if value is not None}
     settings = _settings(config, data, given, overrides or ())
+    other = _settings(config, calibration, given) if calibration else None
+    inputs = (data, config.data, site.parent / LABELS, site.parent / "predictions.csv")
     model = current_model(site.parent, config.device)
-    samples = read_to_predict(settings, model.preprocessing.scale)
-    kept = (data, config.data, site.parent / LABELS, site.parent / "predictions.csv")
-    destination = Destination.plan(out, samples, kept)
+    from tada.site_model import SiteModel
 
-    classes: tuple[str, ...] = ()
-    point = None
-    if positive:
-        from tada_client.sensitivity import positive_classes
+    if not isinstance(model, SiteModel):
+        if positive:
+            raise TadaError("--positive and --sensitivity are for classified images, not nuclei.")
+        from tada_client.predict_nuclei import find_nuclei
 
-        classes = positive_classes(model, positive)
-    if sensitivity is not None:
-        other = _settings(config, calibration, given) if calibration else None
-        point = _operating_point(model, config, site.parent, other, classes, sensitivity)
+        return find_nuclei(model, settings, out, inputs, counts_only=counts_only)
+    if counts_only or image_mpp:
+        raise TadaError("--counts-only and --image-mpp are for nuclei, and this is a classifier.")
+    from tada_client.predict_images import classify
 
-    predictions, unreadable = predict_samples(model, samples)
-    write_predictions(destination.table, samples, predictions, unreadable, point)
-    written = [destination.table, *write_groups(destination.table, samples, predictions, point)]
-    written += _write_maps(destination.maps, samples, predictions, classes)
-    _summarise(predictions, unreadable, point)
-    for path in written:
-        console.print(f"Wrote {path}")
+    return classify(
+        model,
+        settings,
+        out,
+        inputs,
+        config=config,
+        folder=site.parent,
+        positive=positive or (),
+        sensitivity=sensitivity,
+        calibration=other,
+    )
 
 
 @app.command()
@@ -99,8 +101,13 @@ def export(
     onnx: Annotated[bool, typer.Option(help="Write ONNX as well as safetensors.")] = True,
 ) -> None:
     """Write the site's model as ONNX and safetensors, with its preprocessing and a model card."""
+    from tada.settings import load_settings
+    from tada_client.config import SiteConfig
+    from tada_client.models import current_classifier
+
     config = load_settings(SiteConfig, site)
-    model = current_model(site.parent, "cpu")
+    instead = "Use it with `tada-client predict` or `tada.load_model`."
+    model = current_classifier(site.parent, "cpu", "Only a classifier can be exported", instead)
     from tada_client.export import export_model
 
     for path in export_model(model, site.parent, config.name, out or site.parent / "export", onnx):
@@ -108,78 +115,14 @@ def export(
 
 
 def _settings(
-    config: SiteConfig, data: Path, given: Mapping[str, float], overrides: Sequence[str] = ()
-) -> DataSettings:
+    config: "SiteConfig", data: Path, given: Mapping[str, float], overrides: Sequence[str] = ()
+) -> "DataSettings":
     """The site's scales and class names hold for any data; its columns only for its own table."""
-    keys = {"mpp", "slide_mpp", "classes", "synonyms"}
+    from tada.data import DataSettings
+    from tada.settings import validate
+
+    keys = {"mpp", "slide_mpp", "image_mpp", "classes", "synonyms"}
     if data.resolve() == config.data.resolve():
         keys = set(DataSettings.model_fields)
     values = {**config.model_dump(include=keys), "data": data, **given}
     return validate(DataSettings, values, overrides, place="tada-client predict")
-
-
-def _operating_point(
-    model: "SiteModel",
-    config: SiteConfig,
-    folder: Path,
-    calibration: DataSettings | None,
-    classes: tuple[str, ...],
-    sensitivity: float,
-) -> OperatingPoint:
-    from tada_client.sensitivity import assess, calibrate
-
-    known, scale = (*model.package.taxonomy.known, *model.classes), model.preprocessing.scale
-    own = read_samples(config, known=known, scale=scale, site=folder)
-    chosen_on = read_samples(calibration, known=known, scale=scale) if calibration else own
-    point = calibrate(model, chosen_on, classes, sensitivity)
-    assess(model, own, point)
-    if not calibration:
-        notices.print(
-            "Warning: the threshold was chosen on images that the model has learned from, so it "
-            "will find fewer new cases. Give other labelled images with --calibration."
-        )
-    return point
-
-
-def _write_maps(
-    maps: Mapping[str, Path],
-    samples: Sequence[Sample],
-    predictions: Predictions,
-    positive: tuple[str, ...],
-) -> list[Path]:
-    if not maps:
-        return []
-    from tada_client.slide_map import write_geojson, write_heat_map
-
-    slides: dict[str, dict[int, Tile]] = defaultdict(dict)
-    for index, sample in enumerate(samples):
-        if sample.slide and isinstance(sample.part, Tile):
-            slides[sample.slide][index] = sample.part
-    written = []
-    for name, path in maps.items():
-        rows, tiles = list(slides[name]), list(slides[name].values())
-        these = predictions.rows(rows)
-        heat = "Uncertainty", these.uncertainty
-        if positive:
-            heat = f"Probability of {' or '.join(positive)}", score(these, positive)
-        write_geojson(path, tiles, these)
-        picture = path.with_suffix(".png")
-        write_heat_map(picture, open_slide(samples[rows[0]].path), tiles, these, heat)
-        written += [path, picture]
-    return written
-
-
-def _summarise(
-    predictions: Predictions, unreadable: Mapping[int, str], point: OperatingPoint | None
-) -> None:
-    for cause in list(unreadable.values())[:_MOST_LISTED]:
-        notices.print(f"Unreadable: {cause}")
-    if len(unreadable) > _MOST_LISTED:
-        notices.print(f"... and {len(unreadable) - _MOST_LISTED:,} more; see the problem column.")
-    counts = Counter(predictions.labels)
-    for label, count in counts.most_common():
-        console.print(f"{count:>9,}  {label or '(unreadable)'}")
-    positives = f", {point.positives(predictions).sum():,} positive" if point else ""
-    console.print(
-        f"{counts.total():>9,}  in all; {predictions.review.sum():,} to review{positives}"
-    )

@@ -12,12 +12,12 @@ from tada.data import Sample
 from tada.data.labels import NO_LABEL, near_miss
 from tada.data.limits import MAX_CLASSES, MAX_LABEL_LENGTH
 from tada.errors import TadaError
-from tada.inference import current_model
 from tada.metrics import united
 from tada.predictions import Predictions
 from tada.taxonomy import class_key
-from tada_client.labelling.selection import Selector
+from tada_client.labelling.selection import Rows, Selector
 from tada_client.labelling.store import editing_labels
+from tada_client.models import current_classifier
 from tada_client.site import Site
 
 RECENT = 4
@@ -52,7 +52,7 @@ class Session:
         folder: Path,
         name: str,
         samples: Sequence[Sample],
-        features: np.ndarray,
+        features: Rows,
         predictions: Predictions,
         declared: Sequence[str] = (),
     ) -> None:
@@ -66,7 +66,9 @@ class Session:
     @classmethod
     def at(cls, site: Site) -> "Session":
         """A sitting on the site's training images, as its current model sees them."""
-        model = current_model(site.folder, site.config.device)
+        limit = "The labelling page labels whole images"
+        instead = "Outline some in QuPath, and name its GeoJSON in the table's `instances` column."
+        model = current_classifier(site.folder, site.config.device, limit, instead)
         samples = [sample for sample in site.samples(model.package) if sample.split == "train"]
         if all(sample.label for sample in samples):
             raise TadaError(f"{site.config.data} has no unlabelled training image.")

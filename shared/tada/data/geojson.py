@@ -1,7 +1,7 @@
 """GeoJSON as QuPath writes it: objects with a type, a class and an outline."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 
 from tada.data.spreadsheet import check_size
 from tada.errors import TadaError
+from tada.files import Format, replacing
 
 _FAULTS = (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError)
 
@@ -26,6 +27,27 @@ def features(path: Path) -> Iterator[list[Any]]:
             f"{path} is not GeoJSON as QuPath writes it ({type(error).__name__}: {error}). "
             'Export it again with "File > Export objects as GeoJSON".'
         ) from error
+
+
+@contextmanager
+def writing(path: Path, format: Format) -> Iterator[Callable[[list[Any], dict[str, Any]], None]]:
+    """Yield the function that adds an object, given its polygons and properties."""
+    opening, separator = json.dumps(format.stamp({"type": "FeatureCollection"}))[:-1], ""
+    with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
+
+        def add(polygons: list[Any], properties: dict[str, Any]) -> None:
+            nonlocal separator
+            geometry = {"type": "MultiPolygon", "coordinates": polygons}
+            if len(polygons) == 1:
+                geometry = {"type": "Polygon", "coordinates": polygons[0]}
+            feature = {"type": "Feature", "geometry": geometry, "properties": properties}
+            text = json.dumps(feature, allow_nan=False, separators=(",", ":"))
+            file.write(f"{separator}\n{text}")
+            separator = ","
+
+        file.write(f'{opening}, "features": [')
+        yield add
+        file.write("\n]}\n")
 
 
 def object_type(feature: Any) -> str:

@@ -43,7 +43,7 @@ def read_samples(
     nuclei = task == "nuclei"
     rows = with_tiles(read_rows(settings, masks=nuclei), settings, scale, annotated=not nuclei)
     samples = as_samples(rows, settings, known=tuple(known), site=site, masks=nuclei)
-    return _zoomed(samples, settings, scale) if nuclei and scale else samples
+    return zoomed_samples(samples, settings, scale) if nuclei and scale else samples
 
 
 def read_to_predict(settings: DataSettings, scale: Scale) -> list[Sample]:
@@ -151,7 +151,8 @@ def as_samples(
     return with_classes(samples, settings, known) if masks else samples
 
 
-def _zoomed(samples: list[Sample], settings: DataSettings, scale: Scale) -> list[Sample]:
+def zoomed_samples(samples: list[Sample], settings: DataSettings, scale: Scale) -> list[Sample]:
+    """The samples with the zoom that ``image_mpp`` calls for."""
     zoom = image_zoom(scale, settings)
     return samples if zoom == 1 else [replace(sample, zoom=zoom) for sample in samples]
 

@@ -71,6 +71,24 @@ class Slide:
                 picture.paste(reduced, (left, top))
         return np.asarray(picture)
 
+    def window(self, step: float, left: int, top: int, size: tuple[int, int]) -> np.ndarray:
+        """``(height, width, 3)`` of the slide on a grid of ``step`` pixels, placed in that grid.
+
+        A pixel is the same in every window, since the filter sees beyond the window's sides.
+        """
+        level = self._file.get_best_level_for_downsample(step * 1.001)
+        coarseness = self._file.level_downsamples[level]
+        ratio = step / coarseness
+        start, end = np.multiply((left, top), ratio), np.add((left, top), size) * ratio
+        reach = math.ceil(2 * max(ratio, 1))
+        corner = np.maximum(np.floor(start) - reach, 0)
+        width, height = np.ceil(end + reach - corner).astype(int).tolist()
+        check_area(self.path, width, height)
+        x, y = np.round(corner * coarseness).astype(int).tolist()
+        box = (*(start - corner).tolist(), *(end - corner).tolist())
+        region = self._region(x, y, level, (width, height))
+        return np.array(region.resize(size, Image.Resampling.BICUBIC, box))
+
     def _region(self, x: int, y: int, level: int, size: tuple[int, int]) -> Image.Image:
         corner = self._corner[0] + x, self._corner[1] + y
         return as_rgb(self._file.read_region(corner, level, size))

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from tada.data.reading import as_samples, read_rows
 from tada.data.sample import Sample, UnreadableImage
 from tada.data.settings import DataSettings
 from tada.data.slide import is_slide, open_slide
+from tada.wording import counted
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,18 @@ class Survey:
 
     def lines(self) -> list[str]:
         """The totals, then the counts of each class."""
-        counts = Counter((sample.label, sample.split) for sample in self.samples)
+        counts = Counter(
+            (label, sample.split) for sample in self.samples for label in sample.labels or (None,)
+        )
         labels = sorted({label for label, _ in counts}, key=lambda label: (label is None, label))
-        patients = len({sample.patient for sample in self.samples})
-        slides = f" and {self.slides:,} whole slides" if self.slides else ""
+        images = counted(len(self.samples) - self.slides, "image")
+        slides = f" and {counted(self.slides, 'whole slide')}" if self.slides else ""
+        patients = counted(len({sample.patient for sample in self.samples}), "patient")
+        nuclei = any(sample.masks for sample in self.samples)
         return [
-            f"{len(self.samples) - self.slides:,} images{slides} of {patients:,} patients",
+            f"{images}{slides} of {patients}" + ". Images with annotated nuclei of:" * nuclei,
             *(
-                f"  {label or '(no label)'}: "
+                f"  {label or ('(no class)' if nuclei else '(no label)')}: "
                 f"{counts[label, 'train']:,} train, {counts[label, 'test']:,} test"
                 for label in labels
             ),
@@ -51,19 +56,24 @@ def survey(
     known: Iterable[str] = (),
     site: Path | None = None,
     decode: bool = False,
+    task: str | None = None,
 ) -> Survey:
     """Read the data as a run would, and raise what a run would raise.
 
     Args:
         decode: Open every image. Otherwise only slides are opened, and images only looked for.
+        task: By default nuclei, if the data has masks.
     """
-    rows = read_rows(settings)
+    rows = read_rows(settings, masks=task == "nuclei" if task else None)
+    masks = task == "nuclei" or any(row.masks for row in rows)
     drawn = {row.path: row.annotations for row in rows if row.annotations}
-    samples = as_samples(rows, settings, known=tuple(known), site=site)
+    samples = as_samples(rows, settings, known=tuple(known), site=site, masks=masks)
     slides, warnings, unreadable = 0, [], []
     with progress("Checking images", len(samples)) as advance:
         for sample in samples:
             try:
+                if sample.problem:
+                    raise UnreadableImage(sample.path, sample.problem)
                 if sample.part is None and is_slide(sample.path):
                     slides += 1
                     warnings += _check_slide(sample.path, drawn.get(sample.path), settings)
@@ -73,11 +83,32 @@ def survey(
                 unreadable.append(f"{sample.place}: {error}")
             advance(1)
     if nameless := sum(not sample.patient_known for sample in samples):
+        verb = "has" if nameless == 1 else "have"
         warnings.append(
-            f"{nameless:,} of {len(samples):,} images have no patient id, so each counts as a "
-            "patient of its own. If a patient has several, use a table with a patient column."
+            f"{nameless:,} of {counted(len(samples), 'image')} {verb} "
+            "no patient id, so each counts as a patient of its own. If a patient has several, use "
+            "a table with a patient column."
         )
-    return Survey(samples, slides, warnings, unreadable)
+    return Survey(samples, slides, warnings + list(_check_masks(samples)), unreadable)
+
+
+def _check_masks(samples: Sequence[Sample]) -> Iterator[str]:
+    annotated = [(sample, sample.masks) for sample in samples if sample.masks]
+    if numbers := sorted({name for s, _ in annotated for name in s.labels if name.isdecimal()}):
+        yield (
+            f"The classes of nuclei are bare numbers ({', '.join(numbers)}), and sites match "
+            f"classes by name. Name them: `class_numbers: {{{numbers[0]}: NAME, ...}}`."
+        )
+    if unsaid := sum(s.split == "train" and masks.complete is None for s, masks in annotated):
+        yield (
+            f"For {counted(unsaid, 'training image')}, nothing says whether every nucleus is "
+            "outlined, so the other pixels count as unknown. Set `complete:` to true or false."
+        )
+    if partial := sum(s.split == "test" and masks.complete is False for s, masks in annotated):
+        yield (
+            f"In {counted(partial, 'test image')}, only some nuclei are outlined. A nucleus that "
+            "is wrongly found elsewhere goes unnoticed, so the scores will be too high."
+        )
 
 
 def _check_slide(path: Path, drawn: Path | None, settings: DataSettings) -> list[str]:

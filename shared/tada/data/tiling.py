@@ -21,7 +21,12 @@ MAX_ENLARGEMENT = 4
 
 
 def tile_side(slide: Slide, scale: Scale, settings: DataSettings) -> int:
-    """The pixels of ``slide`` that span as many microns as a source image does.
+    """The pixels of ``slide`` that span as many microns as a source image does."""
+    return max(1, round(scale.side * pixel_ratio(slide, scale, settings)))
+
+
+def pixel_ratio(slide: Slide, scale: Scale, settings: DataSettings) -> float:
+    """The pixels of ``slide`` that span as many microns as a pixel of a source image does.
 
     ``settings.mpp`` is the model's scale, unless it is the only word on the slide's.
     """
@@ -49,7 +54,7 @@ def tile_side(slide: Slide, scale: Scale, settings: DataSettings) -> int:
             f"at {own:.3g} microns per pixel it is too coarse for a model of {wanted:.3g}. "
             "Use a finer scan, or the whole series if this is one level of a DICOM slide",
         )
-    return max(1, round(scale.side * wanted / own))
+    return wanted / own
 
 
 def image_zoom(scale: Scale, settings: DataSettings) -> float:

@@ -34,11 +34,10 @@ def load_field(
     pixels = _pixels(image, sample, scale)
     if sample.masks is None:
         return pixels, None
-    nuclei = read_masks(
-        sample.masks,
-        sample.part if isinstance(sample.part, Tile) else image.size,
-        assume_complete=assume_complete or sample.split == "test",
-    )
+    area = sample.part if isinstance(sample.part, Tile) else image.size
+    nuclei, complete = read_masks(sample.masks, area)
+    if complete is False or not (complete or assume_complete or sample.split == "test"):
+        nuclei = replace(nuclei, known=nuclei.instances > 0)
     classes: dict[str | None, str | None] = {None: None, **dict(sample.masks.spellings)}
     nuclei = nuclei.only(np.array([label in classes for label in nuclei.labels]))
     nuclei = replace(nuclei, labels=tuple(classes[label] for label in nuclei.labels))

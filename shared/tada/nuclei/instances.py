@@ -54,6 +54,11 @@ class Nuclei:
         return len(self.labels)
 
     @property
+    def classes(self) -> list[str]:
+        """Those that occur, sorted."""
+        return sorted(filter(None, set(self.labels)))
+
+    @property
     def complete(self) -> bool:
         """Whether every nucleus of the image is here."""
         return bool(self.known.all())

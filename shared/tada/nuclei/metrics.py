@@ -43,7 +43,7 @@ class Matches:
 
         A found nucleus without a match is not counted if most of it lies where nobody looked.
         """
-        names = united([classes, *(sorted(filter(None, set(n.labels))) for n in (found, truth))])
+        names = united([classes, found.classes, truth.classes])
         size = len(names)
         true, guessed = (nuclei.positions(names) % (size + 1) for nuclei in (truth, found))
         rows, columns, iou = match(truth, found)

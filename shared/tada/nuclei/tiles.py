@@ -72,7 +72,7 @@ def find_nuclei(
             if not own[_cut(found.instances, start > 0, end < shape)].any():
                 break
         near = (n for at, nuclei in taken.items() if abs(at[1] - corner[1]) <= core for n in nuclei)
-        occupied = _occupied(near, start, found.instances.shape)
+        occupied = paint(enumerate(near, 1), start[0], start[1], found.instances.shape) > 0
         own &= 2 * found.sums(occupied) < found.areas
         rest = Nuclei.of(found.instances * ~occupied, found.labels, None, found.confidence)
         taken[corner] = list(one_by_one(rest.only(own[found.sums(~occupied) > 0]), *start.tolist()))
@@ -92,9 +92,7 @@ def segment_image(
 
     wanted = cores(height, width, core)
     found = list(find_nuclei(segment, read, (height, width), wanted, core=core, margin=margin))
-    instances = np.zeros((height, width), np.int32)
-    for number, nucleus in enumerate(found, 1):
-        instances[nucleus.box][nucleus.mask] = number
+    instances = paint(enumerate(found, 1), 0, 0, (height, width))
     confidence = np.array([nucleus.confidence for nucleus in found])
     return Nuclei.of(instances, [nucleus.label for nucleus in found], None, confidence)
 
@@ -111,19 +109,21 @@ def one_by_one(nuclei: Nuclei, top: int = 0, left: int = 0) -> Iterator[Nucleus]
         )
 
 
+def paint(
+    numbered: Iterable[tuple[int, Nucleus]], top: int, left: int, shape: tuple[int, ...]
+) -> np.ndarray:
+    """The instance mask of a window. The nuclei may lie partly or wholly outside it."""
+    canvas = np.zeros(shape, np.int32)
+    for number, nucleus in numbered:
+        y, x = nucleus.top - top, nucleus.left - left
+        inside = nucleus.mask[max(-y, 0) : max(shape[0] - y, 0), max(-x, 0) : max(shape[1] - x, 0)]
+        if inside.size:
+            canvas[max(y, 0) :, max(x, 0) :][: len(inside), : inside.shape[1]][inside] = number
+    return canvas
+
+
 def _cut(instances: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """The indices of the nuclei that touch a side of the window where the image goes on."""
     sides = instances[0], instances[:, 0], instances[-1], instances[:, -1]
     numbers = np.concatenate([s * open for s, open in zip(sides, (*before, *after), strict=True)])
     return numbers[numbers > 0] - 1
-
-
-def _occupied(nuclei: Iterable[Nucleus], start: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The pixels of a window that belong to ``nuclei``."""
-    occupied, (top, left) = np.zeros(shape, bool), start.tolist()
-    for nucleus in nuclei:
-        y, x = nucleus.top - top, nucleus.left - left
-        inside = nucleus.mask[max(-y, 0) : max(shape[0] - y, 0), max(-x, 0) : max(shape[1] - x, 0)]
-        y, x = max(y, 0), max(x, 0)
-        occupied[y : y + inside.shape[0], x : x + inside.shape[1]] |= inside
-    return occupied

@@ -48,9 +48,9 @@ def read(masks: Masks, size: tuple[int, int]) -> tuple[Nuclei, bool | None]:
     """The nuclei of an image of this width and height, and True if the format holds them all."""
     maps = _maps(masks.instances, masks.part)
     numbers = _checked(maps.instances, masks.instances, size)
-    ids, instances = np.unique(np.r_[0, numbers.ravel()], return_inverse=True)
-    instances = instances[1:].reshape(numbers.shape)
-    if ids[1:].tolist() in ([1], [255], [65535]) and not maps.names:  # black and white
+    ids, instances = np.unique(numbers[numbers > 0]), np.zeros_like(numbers)
+    instances[numbers > 0] = ids.searchsorted(numbers[numbers > 0]) + 1
+    if ids.tolist() in ([1], [255], [65535]) and not maps.names:  # black and white
         from scipy.ndimage import label
 
         instances = label(instances, np.ones((3, 3)))[0]

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from tada.console import progress
 from tada.data.images import load_image, reading
-from tada.data.kinds import suffix
 from tada.data.labels import Spellings
 from tada.data.masks import drawn, read_masks
-from tada.data.sample import Row, Sample, Tile, UnreadableImage
+from tada.data.sample import Masks, Row, Sample, Tile, UnreadableImage
 from tada.data.settings import DataSettings
 from tada.data.slide import is_slide, open_slide
 from tada.taxonomy import class_key
@@ -52,20 +51,24 @@ def _opened(sample: Sample, settings: DataSettings) -> tuple[Sample, list[str]]:
     )
     try:
         if isinstance(sample.part, Tile) or (sample.part is None and is_slide(sample.path)):
-            area = sample.part or Tile(0, 0, 1)  # A survey does not tile slides.
-            if suffix(masks.instances.name) in drawn.SUFFIXES:
-                with reading(masks.instances):
-                    drawing = drawn.read(masks.instances)
-                with reading(sample.path):
-                    drawing.check_size(open_slide(sample.path).size)
-                if sample.part is None:
-                    return replace(sample, masks=masks), drawing.labels
-                if not (masks.complete or drawing.touches(area)):
-                    return replace(sample, masks=None), []
-            nuclei = read_masks(masks, area)
-        else:
-            nuclei = read_masks(masks, load_image(sample).size)
+            return _on_slide(sample, masks)
+        nuclei, complete = read_masks(masks, load_image(sample).size)
     except UnreadableImage as error:
         cause = error.cause if error.path == sample.path else f"its annotation {error}"
         return replace(sample, masks=None, problem=cause), []
-    return replace(sample, masks=masks), sorted(filter(None, set(nuclei.labels)))
+    return replace(sample, masks=masks._replace(complete=complete)), nuclei.classes
+
+
+def _on_slide(sample: Sample, masks: Masks) -> tuple[Sample, list[str]]:
+    """A tile that the annotations say nothing about has no masks. A survey has whole slides."""
+    with reading(masks.instances):
+        drawing = drawn.read(masks.instances)
+    with reading(sample.path):
+        drawing.check_size(open_slide(sample.path).size)
+    if masks.complete is None and drawing.has_regions:
+        masks = masks._replace(complete=True)
+    if not isinstance(sample.part, Tile):
+        return replace(sample, masks=masks), drawing.labels
+    if drawing.touches(sample.part) or (masks.complete and not drawing.has_regions):
+        return replace(sample, masks=masks), drawing.within(sample.part).classes
+    return replace(sample, masks=None), []

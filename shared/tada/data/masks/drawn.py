@@ -9,6 +9,7 @@ import numpy as np
 
 from tada.console import notices
 from tada.data import geojson
+from tada.data.kinds import suffix
 from tada.data.sample import Tile, UnreadableImage
 from tada.nuclei.instances import Nuclei
 from tada.nuclei.outlines import fill
@@ -44,6 +45,7 @@ class Drawing:
         starred = [shape for shape in shapes if shape.label.endswith("*")]
         self._regions = [shape for shape in starred if class_key(shape.label) == "region*"]
         self._ignored = [shape for shape in starred if class_key(shape.label) != "region*"]
+        self.has_regions = bool(self._regions)
         nuclei = _without_areas([shape for shape in shapes if not shape.label.endswith("*")])
         if areas := len(shapes) - len(starred) - len(nuclei):
             notices.print(
@@ -75,11 +77,8 @@ class Drawing:
         window = tile.x, tile.y, tile.x + tile.side, tile.y + tile.side
         return bool(self._near(window) or _meeting(self._regions, window))
 
-    def within(self, area: Tile | tuple[int, int]) -> tuple[Nuclei, bool | None]:
-        """The nuclei of a tile or of an image of this size; and True if regions say what is known.
-
-        A small nucleus lies on top of a larger one.
-        """
+    def within(self, area: Tile | tuple[int, int]) -> Nuclei:
+        """The nuclei of a tile, or of an image of this size. A small one lies on a larger one."""
         left, top, width, height = (*area, area.side) if isinstance(area, Tile) else (0, 0, *area)
         if not isinstance(area, Tile):
             self.check_size(area)
@@ -90,7 +89,7 @@ class Drawing:
         known |= _paint(_meeting(self._regions, window), window) > 0
         ignored = _paint(_meeting(self._ignored, window), window) > 0
         nuclei = Nuclei.of(instances, [shape.label or None for shape in shapes], known & ~ignored)
-        return nuclei.only(2 * nuclei.sums(ignored) <= nuclei.areas), bool(self._regions) or None
+        return nuclei.only(2 * nuclei.sums(ignored) <= nuclei.areas)
 
     def _near(self, window: tuple[int, int, int, int]) -> list[_Shape]:
         left, top, right, bottom = window
@@ -102,6 +101,8 @@ class Drawing:
 
 def read(path: Path) -> Drawing:
     """The last few files stay parsed, since the tiles of a slide are read one after another."""
+    if suffix(path.name) not in SUFFIXES:
+        raise UnreadableImage(path, "the nuclei of a slide must be in GeoJSON")
     status = path.stat()
     return _read(path, status.st_mtime_ns, status.st_size)
 

@@ -1,0 +1,120 @@
+"""A model of nuclei on the images and slides of a folder or table."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image
+
+from tada.console import progress
+from tada.data.images import load_image, reading
+from tada.data.reading import as_samples, read_rows, zoomed_samples
+from tada.data.sample import Sample, Scale, UnreadableImage
+from tada.data.settings import DataSettings
+from tada.data.slide import is_slide, open_slide
+from tada.errors import TadaError
+from tada.files import Format
+from tada.nuclei.fields import zoomed
+from tada.nuclei.findings import Findings, count_by_class
+from tada.nuclei.instances import Nuclei
+from tada.nuclei.metrics import Matches
+from tada.nuclei.outputs import Files, write_image, write_slide
+from tada.nuclei.slides import Scan
+from tada.nuclei.tiles import Nucleus, segment_image
+
+if TYPE_CHECKING:
+    from tada.nuclei.model import NucleiModel
+
+LEGEND = Format("class numbers", 1)
+LEGEND_NAME = "class-numbers.json"
+
+
+def read_inputs(settings: DataSettings, scale: Scale, folder: Path | None = None) -> list[Sample]:
+    """The images and whole slides of the data, but for those that were written into ``folder``."""
+    rows = [row._replace(label="", split="test") for row in read_rows(settings)]
+    if folder and settings.data.is_dir() and (folder / LEGEND_NAME).exists():
+        rows = [row for row in rows if folder.absolute() != row.path.parent] or rows
+    return zoomed_samples(as_samples(rows, settings), settings, scale)
+
+
+def plan_files(samples: Sequence[Sample], folder: Path) -> list[Files]:
+    """Each sample's files. The folder must be new, empty, or that of an earlier prediction."""
+    if folder.is_file() or (any(folder.glob("*")) and not (folder / LEGEND_NAME).exists()):
+        raise TadaError(f"{folder} exists, and is not of an earlier prediction. Choose another.")
+    planned, taken = [], set()
+    for row, sample in enumerate(samples, 1):
+        stem = re.sub(r"[^\w.+ -]", "_", sample.path.stem).strip(". ")[:50] or "image"
+        stem += "" if sample.part is None else f"-{sample.part}".replace(",", "-")
+        while stem.casefold() in taken:
+            stem += f"-{row}"
+        taken.add(stem.casefold())
+        planned.append(Files.named(folder, stem, tiff=_is_whole_slide(sample)))
+    return planned
+
+
+def nuclei_of(model: "NucleiModel", image: Image.Image, sample: Sample) -> Nuclei:
+    """The nuclei of the sample's image, on the image's own pixels."""
+    pixels = np.array(zoomed(image, sample, model.preprocessing.scale))
+    return segment_image(model.segment, pixels).resized(image.height, image.width)
+
+
+def predict_nuclei(
+    model: "NucleiModel",
+    samples: Sequence[Sample],
+    settings: DataSettings,
+    files: list[Files] | None = None,
+) -> tuple[Findings, dict[int, str]]:
+    """Count the nuclei of each sample, and write its ``files``, whose names may be corrected.
+
+    Returns:
+        A row for every sample, and by position the cause of each that could not be read.
+
+    Raises:
+        TadaError: If none could be read.
+    """
+    classes, unreadable = model.classes, {}
+    counts, trust = np.zeros((len(samples), len(classes)), int), np.zeros(len(samples))
+
+    def counting(row: int, nuclei: Iterator[Nucleus]) -> Iterator[Nucleus]:
+        for nucleus in nuclei:
+            counts[row, classes.index(nucleus.label)] += 1
+            trust[row] += nucleus.confidence
+            yield nucleus
+
+    def find(row: int, sample: Sample) -> None:
+        if _is_whole_slide(sample):
+            with reading(sample.path):
+                scan = Scan(open_slide(sample.path), model.preprocessing.scale, settings)
+            stream = counting(row, scan.nuclei(model.segment))
+            if files:
+                write_slide(files[row], scan, stream, classes)
+            for _ in stream:
+                pass
+            return
+        nuclei = nuclei_of(model, image := load_image(sample), sample)
+        counts[row], trust[row] = count_by_class(nuclei, classes), np.sum(nuclei.confidence)
+        if files:
+            files[row] = write_image(files[row], image, nuclei, classes)
+
+    if files:
+        numbers = {"class_numbers": dict(enumerate(classes, 1))}
+        LEGEND.write_json(files[0].instances.with_name(LEGEND_NAME), numbers)
+    with progress("Finding nuclei", len(samples)) as advance:
+        for row, sample in enumerate(samples):
+            try:
+                find(row, sample)
+            except UnreadableImage as error:
+                unreadable[row], counts[row] = str(error), 0
+            advance(1)
+    if len(unreadable) == len(samples):
+        others = f" None of the {len(samples):,} images can be read." * (len(samples) > 1)
+        raise TadaError(unreadable[0] + others)
+    seen, totals = ~np.isin(np.arange(len(samples)), list(unreadable)), counts.sum(axis=1)
+    confidence = trust / np.where(totals, totals, np.nan)
+    return Findings(classes, counts, seen, confidence, Matches.none(classes)), unreadable
+
+
+def _is_whole_slide(sample: Sample) -> bool:
+    return sample.part is None and is_slide(sample.path)
