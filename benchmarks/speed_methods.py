@@ -32,7 +32,7 @@ def _gradient_step(source_rank: int, anchor_rank: int) -> dict[str, Any]:
     expected = [trajectory.Moments(*torch.rand(2, 1, len(basis))) for basis in (source, anchor)]
 
     def backward(whole: Tensor, own_rows: Tensor) -> Tensor:
-        observed = map(trajectory.moments, (whole, gradients.coordinates(own_rows, anchor)), groups)
+        observed = map(trajectory.moments, (whole, own_rows), groups)
         loss = torch.cat(list(map(trajectory.discrepancy, expected, observed))).sum()
         return torch.autograd.grad(loss, features)[0]
 
@@ -40,12 +40,13 @@ def _gradient_step(source_rank: int, anchor_rank: int) -> dict[str, Any]:
         residuals = gradients.residuals(F.linear(features, weight, bias), labels)
         return backward(
             gradients.head_coordinates(residuals, features, source),
-            gradients.own_row_gradients(residuals, features, labels),
+            gradients.own_row_coordinates(residuals, features, labels, anchor),
         )
 
     def alternative() -> Tensor:
         each = gradients.backpack_gradients(head, features, labels)
-        return backward(gradients.coordinates(each, source), each[torch.arange(256), labels])
+        rows = each[torch.arange(256), labels]
+        return backward(gradients.coordinates(each, source), gradients.coordinates(rows, anchor))
 
     return _compared(ours, alternative, repeats=31) | {"ranks": [source_rank, anchor_rank]}
 

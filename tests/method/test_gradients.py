@@ -55,6 +55,14 @@ def test_own_row_is_a_row_of_the_whole_gradient():
     assert_same_values_and_gradients(rows, expected, features)
 
 
+def test_own_row_coordinates_are_those_of_that_row():
+    head, features, labels, basis = problem(0)
+    residuals = gradients.residuals(head(features), labels)
+    found = gradients.own_row_coordinates(residuals, features, labels, basis[:, 0])
+    expected = one_by_one(head, features, labels)[torch.arange(len(labels)), labels] @ basis[:, 0].T
+    assert_same_values_and_gradients(found, expected, features)
+
+
 def test_backpack_serves_a_convolutional_head():
     torch.manual_seed(0)
     head, labels = nn.Conv2d(3, 4, 1).double(), torch.randint(4, (2, 5, 5))

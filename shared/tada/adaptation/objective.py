@@ -92,10 +92,9 @@ class Objective:
     def _cross_class(self, adapted: Tensor, logits: Tensor, batch: Batch) -> Tensor:
         """Each new class's gradients at its own row of the head, against the anchors' average."""
         labels, members = batch.targets.argmax(1), hard(batch.targets)
-        rows = gradients.own_row_gradients(gradients.residuals(logits, labels), adapted, labels)
-        observed = trajectory.moments(
-            gradients.coordinates(rows, self._anchor.get("basis")), members
-        )
+        residuals, basis = gradients.residuals(logits, labels), self._anchor.get("basis")
+        found = gradients.own_row_coordinates(residuals, adapted, labels, basis)
+        observed = trajectory.moments(found, members)
         counted = self._roles.new & (members.sum(0) > 1)
         gaps = trajectory.discrepancy(_moments(self._anchor), observed)
         return (gaps * counted).sum() / counted.sum().clamp(min=1)

@@ -34,6 +34,13 @@ def own_row_gradients(residuals: Tensor, features: Tensor, labels: Tensor) -> Te
     return residuals.gather(1, labels[:, None]) * features
 
 
+def own_row_coordinates(
+    residuals: Tensor, features: Tensor, labels: Tensor, basis: Tensor | None
+) -> Tensor:
+    """``(samples, rank)``: those rows along ``basis``. Each is a multiple of its features."""
+    return own_row_gradients(residuals, coordinates(features, basis), labels)
+
+
 def coordinates(gradients: Tensor, basis: Tensor | None) -> Tensor:
     """``(samples, rank)``: any gradients along ``basis``."""
     return gradients.flatten(1) if basis is None else gradients.flatten(1) @ basis.flatten(1).T
