@@ -57,7 +57,7 @@ def feature(name, *corners, kind="annotation", **more) -> dict:
 def draw(*more: dict, path="a.geojson") -> None:
     names = ("tumour", "immune", "tumour")
     features = [feature(name, *b) for name, b in zip(names, BOXES.values(), strict=True)]
-    Path(path).write_text(json.dumps({"type": "FeatureCollection", "features": features + [*more]}))
+    Path(path).write_text(json.dumps({"type": "FeatureCollection", "features": [*features, *more]}))
 
 
 def test_mask_images_however_they_are_saved():
@@ -263,6 +263,9 @@ def test_faults_in_the_table():
         samples("a.png,ids.png,kinds.png,,mostly")
     with pytest.raises(TadaError, match='Did you mean "instances"'):
         samples("a.png,ids.png", header="path,instance")
+    with pytest.raises(TadaError, match="columns: {instances: Mask}"):
+        samples("a.png,ids.png", header="path,Mask")
+    assert samples("a.png,ids.png", header="path,Mask", columns={"instances": "Mask"})[0].masks
     Image.fromarray(np.arange(600, dtype=np.uint16).reshape(20, 30)).save("many.png")
     assert "swapped" in samples("a.png,kinds.png,many.png")[0].problem
 

@@ -40,6 +40,7 @@ _SPLITS: dict[str, Split] = {
 _ANSWERS = dict.fromkeys(("true", "yes", "y", "1", "1.0", "complete", "wahr", "vrai"), True)
 _ANSWERS |= dict.fromkeys(("false", "no", "n", "0", "0.0", "partial", "falsch", "faux"), False)
 _PART = re.compile(r"(.+\.\w+)#(\d{1,9})(?:,(\d{1,9}),([1-9]\d{0,8}))?")
+_PERHAPS_MASKS = {"mask", "masks", "maskpath", "annotation", "annotations", "geojson"}
 _FILE = re.compile(r"\.[A-Za-z]")
 
 
@@ -62,6 +63,8 @@ def read_table(settings: DataSettings, *, masks: bool = False) -> Iterator[Row]:
         (_column_named(name, header.cells, table), set(map(class_key, values)))
         for name, values in settings.where.items()
     ]
+    if masks and "instances" not in columns:
+        _refuse_unread_masks(header.cells, table)
     locator = Locator(settings.images or table.parent, search=settings.images is not None)
     width = len(header.cells)
     for number, cells in islice(enumerate(header.grid(), 1), header.number, None):
@@ -134,6 +137,14 @@ def _masks(
         index if isinstance(index, int) else None,
         _ANSWERS.get(class_key(complete)),
     )
+
+
+def _refuse_unread_masks(header: list[str], table: Path) -> None:
+    if unread := next((cell for cell in header if _key(cell) in _PERHAPS_MASKS), None):
+        raise TadaError(
+            f'{table} has a column "{unread}", and none named "instances". If it holds the nuclei, '
+            f"say so in the config: `columns: {{instances: {unread}}}`. If not, rename it."
+        )
 
 
 def names_masks(settings: DataSettings) -> bool:

@@ -30,6 +30,13 @@ _LOOKS = {
 }
 CLASSES = tuple(_LOOKS)
 TAXONOMY = {"non-epithelial": list(CLASSES[1:])}
+SMALL = {
+    "model": {"backbone": "test_resnet", "pretrained": False, "mpp": 0.5},
+    "nuclei": {"stages": 3, "width": 8, "crop": 64, "source_steps": 150},
+    "rounds": 2,
+}
+"""Settings for a network that needs no download, and trains in seconds."""
+
 _PIXELS_FOR_EACH = 450
 
 
@@ -62,6 +69,7 @@ def write_scenario(
     folder: Path | str,
     settings: Mapping[str, Any] | None = None,
     *,
+    small: bool = False,
     train: int = 12,
     test: int = 6,
     shots: int = 10,
@@ -75,6 +83,7 @@ def write_scenario(
 
     Args:
         settings: Further keys of the scenario, such as ``model`` and ``rounds``.
+        small: Start from the settings :data:`SMALL`.
         train, test: Fields at each site, each of a patient of its own. The source has twice
             ``train``.
         shots: Annotated nuclei of each new class, at most one of a class in a field.
@@ -104,9 +113,10 @@ def write_scenario(
     for (name, stain), annotated in zip(SITE_STAINS.items(), (shots, shots, 0), strict=True):
         write_table(name, stain, ["train"] * train + ["test"] * test, annotated)
     coarse = {1: "epithelial", 2: "non-epithelial", 3: "non-epithelial"}
+    basics = {"name": "synthetic nuclei", "task": "nuclei", "taxonomy": TAXONOMY}
     return write_scenario_file(
         folder,
-        {"name": "synthetic nuclei", "task": "nuclei", "taxonomy": TAXONOMY, **(settings or {})},
+        {**basics, **(SMALL if small else {}), **(settings or {})},
         source={"class_numbers": coarse},
         site={"class_numbers": dict(enumerate(CLASSES, 1))},
     )
