@@ -70,7 +70,7 @@ def conclude(
         **compare(before, after, scores.rounds() if shared else {}, known, scoring),
         **own,
         "analysis": outcome.analysis,
-        "notes": package.notes,
+        "notes": package.notes + own.get("notes", []),
     }
 
     models = Models(folder)

@@ -18,6 +18,11 @@ from tada.report.scores import ScoreFolder
 if TYPE_CHECKING:
     from tada.nuclei.learner import NucleiOutcome
 
+_PARTIAL = (
+    "Some test images are only partly annotated. Nuclei that are wrongly found in the rest of them "
+    "are not counted, so the scores are too high."
+)
+
     from tada.adaptation.learner import Outcome
 
 
@@ -62,7 +67,9 @@ def _of_nuclei(
     for stage in ("before", "after"):
         ScoreFolder(folder).path(f"map-{stage}").unlink(missing_ok=True)
     totals = zip(found.classes, found.counts.sum(axis=0).tolist(), strict=True)
+    partial = any(s.is_scored and s.masks and s.masks.complete is False for s in samples)
     return {
+        "notes": [_PARTIAL] * partial,
         "data": {"unreadable": int((~found.seen).sum())},
         "predicted": {name: {"after": count} for name, count in totals},
     }

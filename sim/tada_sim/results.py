@@ -38,7 +38,7 @@ def summarise(run: Path, *, name: str, sites: Sequence[str]) -> Results:
         "classes": united(view.results["classes"] for view in views),
         **compare(before, after, rounds, scoring.known(package.taxonomy), scoring),
         "sites": {site: view.results for site, view in zip(sites, views, strict=True)},
-        "notes": first["notes"],
+        "notes": list(dict.fromkeys(note for view in views for note in view.results["notes"])),
     }
     RESULTS.write_json(run / "results.json", results)
     write_page(run, results, views=views, before=before, after=after)

@@ -263,7 +263,7 @@ def test_faults_in_the_table():
         samples("a.png,ids.png,kinds.png,,mostly")
     with pytest.raises(TadaError, match='Did you mean "instances"'):
         samples("a.png,ids.png", header="path,instance")
-    with pytest.raises(TadaError, match="columns: {instances: Mask}"):
+    with pytest.raises(TadaError, match="instances: Mask"):
         samples("a.png,ids.png", header="path,Mask")
     assert samples("a.png,ids.png", header="path,Mask", columns={"instances": "Mask"})[0].masks
     Image.fromarray(np.arange(600, dtype=np.uint16).reshape(20, 30)).save("many.png")

@@ -64,8 +64,8 @@ def adapt(
             outcome = site.adapt_alone(source, recipe)
         results = RESULTS.read_json(site.folder / "results.json")
     console.print(f"Kept: {outcome.decision.chosen}. {outcome.decision.reason}")
-    if results["after"]:
-        score, titles = scoring_of(results).main, scoring_of(results).titles
+    score, titles = scoring_of(results).main, scoring_of(results).titles
+    if results["after"] and results["after"][score] is not None:
         before, after = (results[stage][score] for stage in ("before", "after"))
         console.print(
             f"{titles[score]} on the test images: {before:.1f} before, {after:.1f} after."

@@ -58,7 +58,9 @@ def read_table(settings: DataSettings, *, masks: bool = False) -> Iterator[Row]:
     """
     table = settings.data
     header = _find_header(settings)
-    columns = _map_columns(header.cells, settings, USUAL_NAMES | (MASK_NAMES if masks else {}))
+    columns = _map_columns(
+        header.cells, settings, USUAL_NAMES | MASK_NAMES if masks else USUAL_NAMES
+    )
     conditions = [
         (_column_named(name, header.cells, table), set(map(class_key, values)))
         for name, values in settings.where.items()

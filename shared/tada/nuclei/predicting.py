@@ -94,7 +94,8 @@ def predict_nuclei(
                 pass
             return
         nuclei = nuclei_of(model, image := load_image(sample), sample)
-        counts[row], trust[row] = count_by_class(nuclei, classes), np.sum(nuclei.confidence)
+        assert nuclei.confidence is not None
+        counts[row], trust[row] = count_by_class(nuclei, classes), nuclei.confidence.sum()
         if files:
             files[row] = write_image(files[row], image, nuclei, classes)
 

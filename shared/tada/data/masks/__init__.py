@@ -20,6 +20,7 @@ def read_masks(masks: Masks, area: Tile | tuple[int, int]) -> tuple[Nuclei, bool
     Raises:
         UnreadableImage: With the file at fault and the cause.
     """
+    complete: bool | None
     with reading(masks.instances):
         if isinstance(area, Tile) or suffix(masks.instances.name) in drawn.SUFFIXES:
             drawing = drawn.read(masks.instances)

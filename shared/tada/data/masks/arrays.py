@@ -176,7 +176,7 @@ def _numpy(path: Path, part: int | None) -> _Maps:
     check_area(path, values.shape[1], values.shape[0])
     values = np.atleast_3d(np.array(values))
     if values.shape[2] <= 2:
-        return _Maps(*np.moveaxis(values, 2, 0)[:2])  # type: ignore[arg-type]
+        return _Maps(values[..., 0], values[..., 1] if values.shape[2] == 2 else None)
     # Each class numbers its nuclei for itself. Where two overlap, the first class has the pixel.
     channel = (values[..., :5] != 0).argmax(axis=2)
     ids = np.take_along_axis(values, channel[..., None], 2)[..., 0]

@@ -138,7 +138,7 @@ def _without_areas(shapes: list[_Shape]) -> list[_Shape]:
             return bool(sides[index] > LARGEST)
         near = tree.query_ball_point(centres[index], sides[index] / 2, p=np.inf)
         smaller = [other for other in near if 4 * _box_area(shapes[other]) < _box_area(shape)]
-        return sum(fill(shape.rings, *centres[other], 1, 1).sum() for other in smaller) > 1
+        return sum(fill(shape.rings, x, y, 1, 1).sum() for x, y in centres[smaller]) > 1
 
     return [shape for index, shape in enumerate(shapes) if not is_area(index)]
 
