@@ -18,6 +18,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import mean, pstdev
@@ -59,6 +60,8 @@ class Variant:
     overrides: tuple[str, ...] = ()
     data: str = "given"
     shots: int | None = None
+    devices: tuple[str, ...] = ("auto",)
+    """The sites take these in turn."""
 
 
 AUTO, SIMULATED = Variant("auto"), Variant("auto, simulated")
@@ -86,6 +89,14 @@ TABLES: dict[str, tuple[Sequence[str], Sequence[Variant]]] = {
             Variant("no metric", ("pseudo_labels.metric=false",)),
             Variant("no smoothing", ("pseudo_labels.smoothing=0",)),
             Variant("no guard", ("guard=false",)),
+        ],
+    ),
+    "int8": (
+        NAMES,
+        [
+            AUTO,
+            Variant("int8", devices=("cpu-int8",)),
+            Variant("mixed", devices=("cpu-int8", "cpu")),
         ],
     ),
     "depth": (
@@ -148,12 +159,15 @@ def package_for(scenario: Scenario, out: Path, cache: Path) -> Package:
     return prepare(read_samples(scenario.source), scenario, path, cache=cache)
 
 
-def direct(scenario: Scenario, package: Package, cache: Path, *, alone: bool) -> dict[str, float]:
+def direct(scenario: Scenario, package: Package, cache: Path, variant: Variant) -> dict[str, float]:
     sites = [read_samples(site) for site in scenario.sites]
     labels = (s.label for site in sites for s in site if s.label and s.split == "train")
     classes, state = package.taxonomy.classes(labels), None
-    learners = [Learner(package, site, scenario, classes, cache=cache) for site in sites]
-    if scenario.federates and len(sites) > 1 and not alone:
+    learners = [
+        Learner(package, site, scenario, classes, cache=cache, device=device)
+        for site, device in zip(sites, cycle(variant.devices))
+    ]
+    if scenario.federates and len(sites) > 1 and variant.data != "alone":
         state = package.initial_state(classes, scenario)
         for round in range(1, scenario.rounds + 1):
             sent = [learner.train(state, round).summands() for learner in learners]
@@ -176,7 +190,7 @@ def measure(job: tuple[Variant, str, int], out: Path, cache: Path) -> dict[str, 
         else:
             scenario = load_scenario(path, seed=seed, overrides=variant.overrides)
             package = package_for(scenario, out, cache)
-            scores = direct(scenario, package, cache, alone=variant.data == "alone")
+            scores = direct(scenario, package, cache, variant)
         write_whole(kept, json.dumps(scores))
     return json.loads(kept.read_text())
 
