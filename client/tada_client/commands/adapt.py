@@ -80,11 +80,14 @@ def label(
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
 ) -> None:
     """Label the images that teach the model most, on a page that only this computer can reach."""
-    from tada_client.labelling.server import LabelServer
-    from tada_client.labelling.session import Session
     from tada_client.site import Site
 
-    session = Session.at(Site(config))
+    site = Site(config)
+
+    from tada_client.labelling.server import LabelServer
+    from tada_client.labelling.session import Session
+
+    session = Session.at(site)
     with LabelServer(session, port) as server, suppress(KeyboardInterrupt):
         console.print(f"Open {server.url}")
         console.print("Each label is saved at once. Stop with Ctrl-C.")
