@@ -11,9 +11,10 @@ from conftest import TINY
 from tada import export, synthetic
 from tada.adaptation.learner import Learner, Outcome
 from tada.data import DataSettings, read_samples
+from tada.model.augment import DRAWS
 from tada.model.backbone import Backbone
 from tada.model.device import pick_device
-from tada.model.embedding import embed
+from tada.model.embedding import embed, features_of
 from tada.package import Package
 from tada.prepare import prepare
 from tada.recipe import Recipe
@@ -108,6 +109,18 @@ def test_features_in_mixed_precision_agree_with_the_cpus(data, tmp_path, model):
     )
     assert mixed.dtype == torch.float32
     assert ((mixed - exact).norm(dim=2) / exact.norm(dim=2)).max() < 0.005
+
+
+def test_embedding_queues_its_batches_without_waiting(on_cuda):
+    backbone = Backbone.of(on_cuda.package, pick_device("cuda"))
+    pixels, draws = np.zeros((300, 3, 32, 32), np.uint8), np.zeros((300, DRAWS))
+    features_of(backbone, pixels, draws)
+    backbone.batches.map = backbone.batches.queue
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        assert features_of(backbone, pixels, draws).is_cuda
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
 
 
 def test_a_site_without_labels_learns_the_new_class(data, on_cuda):

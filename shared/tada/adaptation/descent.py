@@ -1,6 +1,7 @@
 """A round's gradient steps on whole images, at any depth."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,11 +15,21 @@ from tada.adaptation.teachers import Targets
 from tada.data.sample import UnreadableImage
 from tada.method.ridge import class_balance
 from tada.model.augment import DRAWS, augment
+from tada.model.batches import send
+from tada.model.decoding import ahead
 from tada.model.embedding import load_pixels
 from tada.model.network import BACKBONE, Network, Weights, backbone_part
 from tada.recipe import Recipe
 
 HEAD = ("class/weight", "class/bias")
+
+
+class _Choice(NamedTuple):
+    """A batch's rows, of which the first ``drawn`` are at random, and how to augment them."""
+
+    rows: Tensor
+    drawn: int
+    draws: Tensor | None
 
 
 class Descent:
@@ -50,20 +61,22 @@ class Descent:
     def _batches(
         self, weights: Weights, targets: Targets, generator: torch.Generator, labels_only: bool
     ) -> Iterator[Batch]:
-        """Batches of images drawn at random, each with some labelled images added."""
-        pool, size = self._pool, self._recipe.training.batch_size
-        everyone, named = torch.arange(len(pool.samples)), pool.named.nonzero()[:, 0].cpu()
-        free = endless(everyone[:0] if labels_only else everyone, size, generator)
-        chosen = endless(named, size if labels_only else size // 2, generator)
+        pool, device = self._pool, self._network.device
         supervision = class_balance(pool.allowed * pool.named[:, None].float())
         shares = targets.possible.float()
         if self._recipe.pseudo_labels.shares == "estimated":
             shares = targets.probabilities.sum(0)
-        for drawn, added in zip(free, chosen, strict=True):
-            rows = torch.cat([drawn, added])
+        deep = bool(backbone_part(weights))
+        choices = self._choices(generator, labels_only=labels_only, augmented=deep)
+        for choice, pixels in (ahead if deep else map)(self._with_pixels, choices):
+            rows = send(choice.rows, device)
+            features = frozen = pool.geometry.features[rows]
+            if pixels is not None and choice.draws is not None:
+                images = augment(send(pixels, device) / 255, send(choice.draws, device))
+                features = self._network.trace(weights, images)
             yield Batch(
-                self._features(weights, rows, generator),
-                pool.geometry.features[rows],
+                features,
+                frozen,
                 pool.allowed[rows],
                 supervision[rows],
                 targets.probabilities[rows],
@@ -71,17 +84,29 @@ class Descent:
                 targets.trust[rows],
                 targets.possible,
                 shares / shares.sum(),
-                len(drawn),
+                choice.drawn,
             )
 
-    def _features(self, weights: Weights, rows: Tensor, generator: torch.Generator) -> Tensor:
-        """Cached features; or, if the backbone is being trained, those of augmented images."""
-        if not backbone_part(weights):
-            return self._pool.geometry.features[rows]
-        loaded = load_pixels(self._network.backbone, [self._pool.samples[r] for r in rows.tolist()])
+    def _choices(
+        self, generator: torch.Generator, *, labels_only: bool, augmented: bool
+    ) -> Iterator[_Choice]:
+        """Images drawn at random, each time with some labelled images added."""
+        pool, size = self._pool, self._recipe.training.batch_size
+        everyone, named = torch.arange(len(pool.samples)), pool.named.nonzero()[:, 0].cpu()
+        free = endless(everyone[:0] if labels_only else everyone, size, generator)
+        chosen = endless(named, size if labels_only else size // 2, generator)
+        for drawn, added in zip(free, chosen, strict=True):
+            rows = torch.cat([drawn, added])
+            draws = 2 * torch.rand(len(rows), DRAWS, generator=generator) - 1 if augmented else None
+            yield _Choice(rows, len(drawn), draws)
+
+    def _with_pixels(self, choice: _Choice) -> tuple[_Choice, Tensor | None]:
+        """Only a backbone that is being trained needs them. The head reads cached features."""
+        if choice.draws is None:
+            return choice, None
+        samples = [self._pool.samples[row] for row in choice.rows.tolist()]
+        loaded = load_pixels(self._network.backbone, samples)
         for image in loaded:
             if isinstance(image, UnreadableImage):
                 raise image
-        pixels = torch.from_numpy(np.array(loaded)).to(self._network.device) / 255
-        draws = 2 * torch.rand(len(rows), DRAWS, generator=generator) - 1
-        return self._network.trace(weights, augment(pixels, draws.to(pixels)))
+        return choice, torch.from_numpy(np.array(loaded))

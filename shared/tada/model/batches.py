@@ -35,9 +35,11 @@ class Batches:
     def queue(self, function: Callable[..., Tensor], *arrays: np.ndarray) -> Tensor:
         """The results, on the device and perhaps still being computed."""
         batches = zip(*(torch.from_numpy(array).split(self.size) for array in arrays), strict=True)
-        return torch.cat([function(*map(self._send, batch)) for batch in batches])
+        return torch.cat([function(*(send(x, self.device) for x in batch)) for batch in batches])
 
-    def _send(self, values: Tensor) -> Tensor:
-        if self.device.type == "cuda":
-            return values.pin_memory().to(self.device, non_blocking=True)
-        return values.to(self.device)
+
+def send(values: Tensor, device: torch.device) -> Tensor:
+    """Copy from the CPU, on CUDA without waiting for the work that is queued there."""
+    if device.type == "cuda":
+        return values.pin_memory().to(device, non_blocking=True)
+    return values.to(device)
