@@ -14,6 +14,7 @@ from starlette.types import Message, Receive, Scope, Send
 from tada.connection import HOLD_SECONDS, RELEASE, RELEASE_HEADER, SESSION_HEADER, Verdict
 from tada.logs import one_line
 from tada.trust import Member, Registry
+from tada_server.parts import serve_part
 from tada_server.superlink import FLEET_ROUTES, SuperLink
 
 _MAX_REQUEST_BYTES = 4_000_000
@@ -73,18 +74,21 @@ class Gateway:
             _log.info("%s has disconnected.", site.name)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
         try:
-            body = await self._screen(Request(scope, receive))
+            route, body = await self._screen(request)
         except _Answer as answer:
             await answer.response(scope, receive, send)
         except ClientDisconnect:
             pass
         else:
-            await self._superlink.app(scope, _replaying(body, receive), send)
-            self._superlink.note_upload()
+            respond = serve_part(self._superlink, route, request, body) or self._superlink.app
+            await respond(scope, _replaying(body, receive), send)
+            if route.startswith("push"):
+                self._superlink.note_upload()
 
-    async def _screen(self, request: Request) -> bytes:
-        """The body of a request that may pass."""
+    async def _screen(self, request: Request) -> tuple[str, bytes]:
+        """The route and the body of a request that may pass."""
         route = FLEET_ROUTES.get(request.scope["path"])
         if route is None or request.method not in ("POST", "OPTIONS"):
             raise _Answer(HTTPStatus.NOT_FOUND)
@@ -107,7 +111,7 @@ class Gateway:
             route == "push-messages" and not self._superlink.expect_reply(node_id, body)
         ):
             raise _Answer(HTTPStatus.CONFLICT, "This is not about the site's current message.")
-        return body
+        return route, body
 
     def _admit(self, site: Member, request: Request) -> None:
         enrolled = self._registry.roster().get(site.name)

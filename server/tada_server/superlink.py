@@ -1,8 +1,8 @@
 """Flower's SuperLink, hosted in this process, and the Grid that the ServerApp has onto it.
 
-This is the coordinator's only use of Flower's internal modules. Hosted here, the SuperLink needs
-no port of its own: nothing reaches it except through the gateway, and it starts no processes.
-Its state is in memory, because a restart goes on from the ServerApp's checkpoint.
+This and ``parts`` are the coordinator's only uses of Flower's internal modules. Hosted here, the
+SuperLink needs no port of its own: nothing reaches it except through the gateway, and it starts no
+processes. Its state is in memory, because a restart goes on from the ServerApp's checkpoint.
 """
 
 import re

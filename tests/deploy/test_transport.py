@@ -3,6 +3,7 @@
 import hashlib
 import io
 import zipfile
+from dataclasses import replace
 
 import httpx
 import numpy as np
@@ -150,6 +151,18 @@ def test_a_site_cannot_read_answer_or_write_anothers_messages(federation, grid, 
         with pytest.raises(httpx.HTTPStatusError, match="409"):
             attempt()
     assert not grid.pull_messages([sent])
+
+
+def test_a_part_is_served_only_under_the_nodes_own_id_and_signature(federation, grid, a):
+    b = StepwiseSite(federation.root / "b")
+    sent = send(grid, a.id, text("for a"))
+    request = PullObjectRequest(node=a.node, run_id=grid.run.run_id, object_id=sent)
+    assert a.fleet.PullObject(request).object_available
+    with pytest.raises(httpx.HTTPStatusError, match="401"):
+        a.fleet.PullObject(PullObjectRequest(node=b.node, run_id=request.run_id, object_id=sent))
+    forged = replace(a.link.identity, key=b.link.identity.key)
+    with pytest.raises(httpx.HTTPStatusError, match="401"):
+        fleet_client(a.link, forged).PullObject(request)
 
 
 def test_an_oversized_reply_becomes_an_error_however_it_is_split(grid, a):
