@@ -1,107 +1,158 @@
 """Runs a scenario as separate commands on loopback, and measures its rounds and its memory.
 
     python benchmarks/deployment.py SCENARIO.yaml --out DIR [--rounds N] [--seed N] [--cache DIR]
+    python benchmarks/deployment.py --tiny 20 --out DIR     # so many sites, with a tiny model
 
 It then runs the simulator on the same scenario, and compares the predictions. The scenario's
 sites and source may have only `name` and `data`.
 """
 
 import argparse
+import io
 import json
+import os
 import socket
 import statistics
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
 import psutil
+import typer
+from timing import BIN
+from tiny_sites import write_sites
 
+from tada_client.cli import app as client
+from tada_server.cli import app as server
 from tada_server.status import read_status
 from tada_sim.scenario import Scenario, load_scenario
 
-BIN = Path(sys.executable).parent
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
+"""The parties share one machine, and rounding depends on the number of threads."""
 
 
-def command(program: str, *words: object) -> list[str]:
-    return [str(word) for word in (BIN / program, *words)]
+@dataclass
+class Watched:
+    """By round: when it ended, and each command's resident and proportional megabytes then."""
+
+    times: dict[int, float] = field(default_factory=dict)
+    memory: dict[int, dict[str, tuple[float, float]]] = field(default_factory=dict)
+
+    @property
+    def round_seconds(self) -> float:
+        ends = self.times
+        return statistics.median((ends[b] - ends[a]) / (b - a) for a, b in pairwise(ends))
 
 
-def call(program: str, *words: object) -> None:
-    subprocess.run(command(program, *words), check=True, stdout=subprocess.DEVNULL)
+def call(app: typer.Typer, *words: object) -> None:
+    """Run a command in this process, without showing its standard output."""
+    with redirect_stdout(io.StringIO()):
+        if status := app(list(map(str, words)), standalone_mode=False):
+            sys.exit(f"{words[0]} ended with status {status}.")
 
 
-def set_up(scenario: Scenario, out: Path, cache: Path) -> dict[str, list[str]]:
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+def set_up(scenario: Scenario, out: Path, cache: Path) -> dict[str, list[str | Path]]:
     """Enrol the scenario's sites, and return the command that runs each party."""
     assert scenario.source is not None
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
     fed, recipe = out / "coordinator", scenario.recipe().model_dump(mode="json")
     settings = [f"--set={key}={json.dumps(value)}" for key, value in recipe.items()]
     cached = f"--set=cache={cache}"
-    call("tada-server", "init", fed, "--host", "127.0.0.1", "--port", port, cached, *settings)
-    call("tada-server", "prepare", fed, "--data", scenario.source.data)
-    commands = {"coordinator": command("tada-server", "run", fed)}
+    where = "--host", "127.0.0.1", "--port", free_port()
+    call(server, "init", fed, *where, cached, *settings)
+    prepare: list[str | Path] = [
+        BIN / "tada-server",
+        "prepare",
+        fed,
+        "--data",
+        scenario.source.data,
+    ]
+    subprocess.run(prepare, check=True, stdout=subprocess.DEVNULL, env=os.environ | ONE_THREAD)
+    commands: dict[str, list[str | Path]] = {"coordinator": [BIN / "tada-server", "run", fed]}
     for site in scenario.sites:
         home, kit = out / site.name, out / f"{site.name}.kit"
-        call("tada-client", "init", home, "--name", site.name, "--data", site.data, cached)
-        call("tada-server", "enroll", fed, home / "request.json", "--out", kit)
-        call("tada-client", "join", kit, "--site", home / "config.yaml")
-        commands[site.name] = command("tada-client", "--site", home / "config.yaml")
+        call(client, "init", home, "--name", site.name, "--data", site.data, cached)
+        call(server, "enroll", fed, home / "request.json", "--out", kit)
+        call(client, "join", kit, "--site", home / "config.yaml")
+        commands[site.name] = [BIN / "tada-client", "--site", home / "config.yaml"]
     return commands
 
 
-def resident_mb(process: psutil.Process) -> float:
-    return sum(each.memory_info().rss for each in (process, *process.children())) / 1e6
+def megabytes(process: psutil.Process) -> tuple[float, float]:
+    """The second figure divides the pages that processes share, such as libraries, among them."""
+    sizes = [each.memory_full_info() for each in (process, *process.children())]
+    return sum(size.rss for size in sizes) / 1e6, sum(size.pss for size in sizes) / 1e6
 
 
-def watch(commands: dict[str, list[str]], out: Path) -> None:
-    """Run the commands, and note the time and their memory as each round ends."""
-    times: dict[int, float] = {}
-    memory: dict[int, dict[str, float]] = {}
+def watch(commands: dict[str, list[str | Path]], out: Path) -> Watched:
+    """Run the commands to their end. Every site must be in every round."""
+    seen, environment = Watched(), os.environ | ONE_THREAD
     processes = {
-        name: psutil.Popen(words, stderr=subprocess.DEVNULL) for name, words in commands.items()
+        name: psutil.Popen(words, stderr=subprocess.DEVNULL, env=environment)
+        for name, words in commands.items()
     }
     try:
         while all(process.poll() is None for process in processes.values()):
             status = read_status(out / "coordinator")
-            if status and status.round and status.round not in times:
-                with suppress(psutil.NoSuchProcess):
-                    memory[status.round] = {k: resident_mb(p) for k, p in processes.items()}
-                    times[status.round] = time.monotonic()
-            time.sleep(0.03)
-        for name, process in processes.items():
+            if status and status.round and status.round not in seen.times:
+                seen.times[status.round] = time.monotonic()
+                if not seen.memory or status.round % 10 == 0:
+                    with suppress(psutil.NoSuchProcess):
+                        seen.memory[status.round] = {k: megabytes(p) for k, p in processes.items()}
+            time.sleep(0.01)
+        for name, process in sorted(processes.items(), key=lambda item: item[1].poll() is None):
             if process.wait(timeout=600):
                 sys.exit(f"{name} failed. See {out / name / 'logs'}.")
     finally:
         for process in processes.values():
             with suppress(psutil.NoSuchProcess):
                 process.kill()
-    seconds = [(times[b] - times[a]) / (b - a) for a, b in pairwise(times)]
-    print(f"Median round: {statistics.median(seconds):.2f} s")
-    for round in [number for number in memory if number == 1 or number % 10 == 0]:
-        sizes = ", ".join(f"{name} {size:.0f}" for name, size in memory[round].items())
-        print(f"MB resident after round {round}: {sizes}")
+    status = read_status(out / "coordinator")
+    if not status or any(len(round.sites) < len(commands) - 1 for round in status.history):
+        sys.exit(f"A site missed a round. See {out / 'coordinator/logs'}.")
+    return seen
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenario", type=Path)
+    which = parser.add_mutually_exclusive_group(required=True)
+    which.add_argument("scenario", type=Path, nargs="?")
+    which.add_argument("--tiny", type=int, metavar="SITES")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--rounds", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cache", type=Path, help="A feature cache to share. Default: OUT/cache.")
     arguments = parser.parse_args()
     out = arguments.out.absolute()
+    path = arguments.scenario or write_sites(out / "tiles", sites=arguments.tiny, images=80)
     cache = (arguments.cache or out / "cache").absolute()
     overrides = [f"rounds={arguments.rounds}", f"seed={arguments.seed}", f"cache={cache}"]
-    scenario = load_scenario(arguments.scenario, overrides=overrides)
+    scenario = load_scenario(path, overrides=overrides)
 
-    watch(set_up(scenario, out, cache), out)
-    options = [f"--set={override}" for override in overrides]
-    call("tada-sim", "run", arguments.scenario, "--out", out / "simulated", *options)
+    commands, start = set_up(scenario, out, cache), time.monotonic()
+    seen = watch(commands, out)
+    print(
+        f"{len(scenario.sites)} sites in every round. Whole run: {time.monotonic() - start:.0f} s"
+    )
+    print(f"Median round: {seen.round_seconds:.2f} s")
+    for round, sizes in seen.memory.items():
+        together = sum(shared for _, shared in sizes.values())
+        coordinator, *sites = (resident for resident, _ in sizes.values())
+        print(
+            f"MB resident after round {round}: coordinator {coordinator:.0f}, "
+            f"largest site {max(sites):.0f}, all together {together:.0f}"
+        )
+    simulate = [BIN / "tada-sim", "run", path, "--out", out / "simulated"]
+    simulate += [f"--set={override}" for override in overrides]
+    subprocess.run(simulate, check=True, stdout=subprocess.DEVNULL, env=os.environ | ONE_THREAD)
     for site in scenario.sites:
         deployed, simulated = (
             (folder / site.name / "predictions.csv").read_bytes()

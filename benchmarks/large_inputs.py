@@ -4,24 +4,20 @@ python benchmarks/large_inputs.py table
 python benchmarks/large_inputs.py slide SITE/config.yaml
 """
 
-import os
 import runpy
-import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from PIL import Image
+from timing import BIN, cost_of
 
 READ = "import sys, tada.data as d; d.read_samples(d.DataSettings(data=sys.argv[1]))"
 
 
 def measure(title: str, *command: str | Path) -> None:
-    _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
-    if status:
-        sys.exit(f"{title}: failed")
-    gigabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-    print(f"{title}: {usage.ru_utime + usage.ru_stime:.1f} s of CPU, {gigabytes:.2f} GB at most")
+    cost = cost_of(*command)
+    print(f"{title}: {cost.cpu_seconds:.1f} s of CPU, {cost.gigabytes:.2f} GB at most")
 
 
 def table(folder: Path) -> None:
@@ -42,7 +38,7 @@ def slide(folder: Path, config: str) -> None:
     tissue = [(10_000, 10_000, 30_000, 22_500, (220, 130, 180))]
     path = write_slide(folder / "slide.tif", (50_000, 50_000), tissue, mpp=0.25)
     options = "--site", config, "--out", str(folder / "map.geojson"), "--mpp", "0.5"
-    measure("slide", Path(sys.executable).with_name("tada-client"), "predict", path, *options)
+    measure("slide", BIN / "tada-client", "predict", path, *options)
 
 
 if __name__ == "__main__":
