@@ -18,12 +18,12 @@ from tada.report.scores import ScoreFolder
 if TYPE_CHECKING:
     from tada.nuclei.learner import NucleiOutcome
 
+    from tada.adaptation.learner import Outcome
+
 _PARTIAL = (
     "Some test images are only partly annotated. Nuclei that are wrongly found in the rest of them "
     "are not counted, so the scores are too high."
 )
-
-    from tada.adaptation.learner import Outcome
 
 
 def _of_images(
