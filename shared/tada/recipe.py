@@ -112,7 +112,7 @@ class PseudoLabels(Settings):
     laplace: bool = True
     draws: Annotated[int, Field(ge=1, le=1000)] = 100
     temperature: PositiveFloat = 0.4
-    threshold: Share = 0.0
+    threshold: Share = 0.8
     filter_rounds: NonNegativeInt = 3
     shares: Literal["estimated", "uniform"] = "estimated"
     metric: bool = True
@@ -127,18 +127,23 @@ PRESETS: dict[str, dict[str, Any]] = {
     "ucda": _AS_PUBLISHED
     | {
         "losses": _NO_TADA,
-        "pseudo_labels": {"teacher": "self", "threshold": 0.8, "shares": "uniform"},
+        "pseudo_labels": {"teacher": "self", "shares": "uniform"},
     },
     "tada": _AS_PUBLISHED
     | {
         "losses": _NO_UCDA | {"pseudo_label": 0, "cross_domain": 1, "cross_class": 1},
-        "pseudo_labels": {"teacher": "self", "laplace": False},
+        "pseudo_labels": {"teacher": "self", "laplace": False, "threshold": 0},
     },
     "shot": _AS_PUBLISHED
     | {
         "training": {"steps": 30, "learning_rate": 1e-3, "fixed_head": True},
         "losses": _NO_UCDA | _NO_TADA | {"pseudo_label": 0.3, "entropy": 1, "diversity": 1},
-        "pseudo_labels": {"teacher": "centroids", "laplace": False, "shares": "uniform"},
+        "pseudo_labels": {
+            "teacher": "centroids",
+            "laplace": False,
+            "threshold": 0,
+            "shares": "uniform",
+        },
     },
 }
 """Where each method departs from the defaults, which are those of ``auto``."""

@@ -7,6 +7,7 @@ from torch import Tensor
 from tada.adaptation import candidates, guard
 from tada.adaptation.pool import hard
 from tada.adaptation.roles import EXCLUDED
+from tada.adaptation.share import OVERLAPPING
 from tada.adaptation.trainer import Trainer
 from tada.method.calibration import fit_temperature
 from tada.method.familiarity import spread, strangeness_limit
@@ -67,8 +68,8 @@ def _calibrated(trainer: Trainer, model: SiteModel) -> SiteModel:
     review_below = max(LEAST_CONFIDENCE, float(confidence.quantile(REVIEW_SHARE)))
 
     # Unlabelled images that are unlike the source's and form no clusters may be anything.
-    vouched = trainer.pool.named.any() or geometry.resembles(package)
-    if not vouched and cohesion(hard(logits), geometry.graph) < guard.OVERLAPPING:
+    vouched = trainer.pool.named.any() or geometry.resembles(package) is not False
+    if not vouched and cohesion(hard(logits), geometry.graph) < OVERLAPPING:
         calibration = Calibration(temperature, review_below, package.info.unfamiliar_above)
         return replace(model, calibration=calibration)
     mean, scale = features.mean(0), spread(features)

@@ -1,5 +1,7 @@
 """The head in closed form: the least change that mends its errors on labels or pseudo-labels."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -21,6 +23,17 @@ from spreading over the anchors."""
 
 BALANCE = 0.5
 """A pseudo-label's weight falls with the size of its class to this power."""
+
+
+class Fit(NamedTuple):
+    """A ridge penalty, and a factor on the change that it allows.
+
+    A high penalty, and averaging over sites, shorten every step. A stride below 2 makes up for
+    that and still converges.
+    """
+
+    penalty: float
+    stride: float = 1.0
 
 
 def fit_labels(
@@ -47,13 +60,15 @@ def fit_labels(
 
 
 def fit_targets(
-    pool: Pool, weights: Weights, adapted: Tensor, targets: Targets, losses: Losses, penalty: float
+    pool: Pool, weights: Weights, adapted: Tensor, targets: Targets, losses: Losses, fit: Fit
 ) -> Weights:
     """Fit the head to labels and pseudo-labels, in the site's metric."""
     pseudo = losses.pseudo_label * class_balance(targets.probabilities, BALANCE) * targets.trust
     say = torch.where(pool.labelled, losses.supervised * LABEL_WEIGHT, pseudo)
     errors = (LOGIT_GAP * targets.probabilities - classify(weights, adapted)) * targets.possible
-    return moved(weights, *_ridge(pool, weights, adapted).fit(errors, say, penalty))
+    return moved(
+        weights, *_ridge(pool, weights, adapted).fit(fit.stride * errors, say, fit.penalty)
+    )
 
 
 def _ridge(pool: Pool, weights: Weights, adapted: Tensor) -> Ridge:

@@ -46,7 +46,8 @@ def anchor_log_odds(pool: Pool, logits: Tensor, new: Tensor, package: Package) -
     mix = logits[~pool.labelled][:, here].softmax(1).mean(0) * tested.any(0)
     lift = F.normalize(mix, p=1, dim=0) @ ((ranks - 0.5) @ tested / tested.sum(0).clamp(min=1))
     evidence = tested.sum() * LIFT * (lift - LIFT / 2) / RANK_VARIANCE
-    return evidence + (PRIOR_LOG_ODDS if pool.geometry.resembles(package) else -PRIOR_LOG_ODDS)
+    foreign = pool.geometry.resembles(package) is False
+    return evidence + (-PRIOR_LOG_ODDS if foreign else PRIOR_LOG_ODDS)
 
 
 def seed_beliefs(

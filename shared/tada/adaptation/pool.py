@@ -14,7 +14,7 @@ from tada.method.calibration import patient_folds
 from tada.method.familiarity import spread, strangeness
 from tada.method.neighbours import Graph, nearest, neighbour_scatter
 from tada.method.ridge import Ridge, class_balance, whiten
-from tada.package import Package
+from tada.package import NO_LIMIT, Package
 
 METRIC_NEIGHBOURS = 3
 GRAPH_NEIGHBOURS = 10
@@ -71,8 +71,13 @@ class Geometry:
     def graph(self) -> Graph:
         return nearest(self.ridge.whitened, GRAPH_NEIGHBOURS)
 
-    def resembles(self, package: Package) -> bool:
-        """Whether the site's usual image is well within what the source's model knows."""
+    def resembles(self, package: Package) -> bool | None:
+        """Whether the site's usual image is well within what the source's model knows.
+
+        None if the package does not say how far the source's images lie apart.
+        """
+        if package.info.unfamiliar_above == NO_LIMIT:
+            return None
         return float(strangeness(self.features).median()) < NEAR * package.info.unfamiliar_above
 
     def posterior(self, logits: Tensor, head: Tensor) -> laplace.KroneckerPosterior:

@@ -8,7 +8,7 @@ import torch
 from tada.adaptation.trainer import Trainer
 from tada.method.ridge import LOGIT_GAP
 from tada.model.network import Weights, with_head
-from tada.source.private import means_and_counts, patient_sums
+from tada.source.private import clipped, means_and_counts, patient_sums
 from tada.updates import NOISY_SUMS, Arrays, State, layout
 
 LEAST_PATIENTS = 5
@@ -37,8 +37,8 @@ def with_noisy_means(trainer: Trainer, weights: Weights) -> Weights:
     pool, features = trainer.pool, trainer.pool.geometry.features
     radius = features.shape[1] ** 0.5
     means, counts = means_and_counts(weights[NOISY_SUMS] / trainer.recipe.rounds, radius)
-    clipped = radius * features / features.norm(dim=1, keepdim=True).clamp(min=radius)
-    rows = torch.cholesky_solve((means - clipped.mean(0)).T, pool.geometry.root, upper=True).T
+    centre = radius * clipped(features, radius).mean(0)
+    rows = torch.cholesky_solve((means - centre).T, pool.geometry.root, upper=True).T
     rows = rows * LOGIT_GAP / 4 / (features @ rows.T).std(0, correction=0).clamp(min=1e-9)[:, None]
     learnt = trainer.roles.new & (counts >= LEAST_PATIENTS) & ~pool.labelled_classes
     return with_head(

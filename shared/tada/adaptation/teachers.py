@@ -14,8 +14,8 @@ from tada.method.shift import logit_offset
 from tada.model.network import Network, Weights, classify
 from tada.recipe import PseudoLabels
 
-LABEL_STRENGTH, SEEDED_LABEL_STRENGTH = 3.0, 20.0
-"""How many beliefs a label outweighs on the graph. Seeded beliefs are mere guesses."""
+LABEL_STRENGTH = 20.0
+"""How many beliefs a label outweighs on the graph."""
 
 TIGHT, TIGHT_SMOOTHING = 0.88, 0.9
 """Above this cohesion the site's own clusters know better than the source's head, which then has
@@ -49,14 +49,20 @@ class Teacher:
         generator = torch.Generator().manual_seed(seed)
         noise = torch.randn(settings.draws, len(roles.new), generator=generator)
         self._noise = noise.to(network.device)
-        self.source_logits = network.source_logits(pool.geometry.features) @ roles.kinship.T
+        source = network.source_logits(pool.geometry.features)
+        self.source_logits, self._frozen = source @ roles.kinship.T, source.softmax(1)
 
     def teach(self, weights: Weights, adapted: Tensor, possible: Tensor, round: int) -> Targets:
         pool, settings = self._pool, self._settings
         allowed = pool.allowed & possible
         logits = classify(weights, adapted)
+        taught = settings.teacher == "graph" and self._roles.taught(weights).any()
         if settings.teacher == "graph":
-            logits = _recentred(logits, possible) + self._source_preference(weights)
+            # Rows that the site's own labels taught need no correction for its look, and the
+            # correction would let one such class swallow another.
+            if not taught or (possible & ~pool.labelled_classes).any():
+                logits = _recentred(logits, possible)
+            logits = logits + self._source_preference(weights)
         logits = logits.masked_fill(~allowed, EXCLUDED)
         certainty = self._certainty(weights, adapted, logits)
         if settings.teacher == "graph":
@@ -67,7 +73,9 @@ class Teacher:
             probabilities = hard(logits)
         probabilities = torch.where(pool.labelled[:, None], pool.labels, probabilities * allowed)
         probabilities = F.normalize(probabilities, p=1)
-        trust = probabilities.amax(1).square() * self._passes(logits, probabilities, round)
+        trust = probabilities.amax(1).square()
+        if not taught:
+            trust = trust * self._passes(logits, probabilities, round)
         if settings.teacher != "graph":
             trust = trust * certainty
         return Targets(probabilities, certainty, trust, allowed.any(0))
@@ -75,8 +83,7 @@ class Teacher:
     def spread(self, beliefs: Tensor, weights: Weights) -> Tensor:
         """Let beliefs, and far more strongly labels, flow along the neighbour graph."""
         pool = self._pool
-        strength = SEEDED_LABEL_STRENGTH if self._roles.seeded(weights) else LABEL_STRENGTH
-        beliefs = torch.where(pool.labelled[:, None], strength * pool.labels, beliefs)
+        beliefs = torch.where(pool.labelled[:, None], LABEL_STRENGTH * pool.labels, beliefs)
         reach = self._settings.smoothing
         reach = max(reach, TIGHT_SMOOTHING) if reach and self._is_tight(weights) else reach
         spread = smooth(beliefs, pool.geometry.graph, reach) * pool.allowed
@@ -113,8 +120,7 @@ class Teacher:
         """UCDA's filter. The frozen model has a say in the first rounds, on classes it knows."""
         settings, chosen = self._settings, hard(targets)
         adapted = (logits.softmax(1) * chosen).sum(1)
-        source = self._network.source_logits(self._pool.geometry.features).softmax(1)
-        frozen = (source * (chosen @ self._roles.kinship)).sum(1)
+        frozen = (self._frozen * (chosen @ self._roles.kinship)).sum(1)
         silent = ~(chosen.bool() & self._roles.inherited).any(1) | (round > settings.filter_rounds)
         return ucda.agreed(torch.where(silent, 1, frozen), adapted, settings.threshold)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tada.adaptation import novelty
 from tada.adaptation.descent import Descent
-from tada.adaptation.fitting import fit_labels, fit_targets
+from tada.adaptation.fitting import Fit, fit_labels, fit_targets
 from tada.adaptation.pool import Pool, hard
 from tada.adaptation.roles import EXCLUDED, Roles
 from tada.adaptation.teachers import Targets, Teacher
@@ -20,8 +20,8 @@ from tada.recipe import Recipe
 TEST_ROUND, SEED_ROUND = 2, 3
 """When the sites test for unlabelled anchors, and when they seed them."""
 
-SEED_PENALTY, OWN_PENALTY, SHARED_PENALTY = 5.0, 3.0, 20.0
-"""The ridge penalty of a fit to pseudo-labels. A high one keeps an update from remembering single
+SEED_FIT, OWN_FIT, SHARED_FIT = Fit(5), Fit(3), Fit(20, stride=1.7)
+"""How a head is fitted to pseudo-labels. A high penalty keeps an update from remembering single
 images, and keeps a head near the source's where the source knows every class."""
 
 
@@ -121,12 +121,7 @@ class Trainer:
         here = self.pool.labelled_classes
         if not here.any():
             return weights
-        if self.roles.seeded(weights):
-            kept = ~here | self.roles.inherited
-            weights = with_head(
-                weights, weights["class/weight"] * kept[:, None], weights["class/bias"] * kept
-            )
-        return self._fit_labels(weights, here).weights
+        return self._fit_labels(weights, here, afresh=self.roles.seeded(weights)).weights
 
     def self_train(self, weights: Weights, round: int) -> Step:
         """Make pseudo-labels, fit the head to them, and take gradient steps on all the losses."""
@@ -134,8 +129,8 @@ class Trainer:
         targets = self._teacher.teach(weights, adapted, self.possible(weights), round)
         if self.closed_form:
             free = self._private and self.roles.taught(weights).any()
-            penalty = OWN_PENALTY if free else SHARED_PENALTY
-            weights = fit_targets(self.pool, weights, adapted, targets, self.recipe.losses, penalty)
+            fit = OWN_FIT if free else SHARED_FIT
+            weights = fit_targets(self.pool, weights, adapted, targets, self.recipe.losses, fit)
         weights = self._descent.descend(weights, targets, round, labels_only=False)
         logits = classify(weights, adapted).masked_fill(~targets.possible, EXCLUDED)
         weights |= {"cohesion": cohesion(hard(logits), self.pool.geometry.graph).reshape(1)}
@@ -155,7 +150,7 @@ class Trainer:
         if not (pool.labelled_classes & new).any():
             return self._idle(weights)
         if not (anchors := possible & ~new).any():
-            return self._fit_labels(weights, pool.labelled_classes)
+            return self._fit_labels(weights, pool.labelled_classes, afresh=self._private)
         adapted = adapt(weights, self.features(weights))
         logits, source = classify(weights, adapted), self._teacher.source_logits
         if not self._private:
@@ -164,10 +159,16 @@ class Trainer:
         seeds = self._teacher.spread(beliefs, weights)
         trust = seeds.amax(1).square()
         targets = Targets(seeds, trust, trust, possible)
-        weights = fit_targets(pool, weights, adapted, targets, self.recipe.losses, SEED_PENALTY)
+        weights = fit_targets(pool, weights, adapted, targets, self.recipe.losses, SEED_FIT)
         return Step(weights, seeds, torch.ones_like(pool.named))
 
-    def _fit_labels(self, weights: Weights, classes: Tensor) -> Step:
+    def _fit_labels(self, weights: Weights, classes: Tensor, *, afresh: bool = False) -> Step:
+        """Fit ``classes``; ``afresh`` first empties the rows of those without a parent."""
+        if afresh:
+            kept = ~classes | self.roles.inherited
+            weights = with_head(
+                weights, weights["class/weight"] * kept[:, None], weights["class/bias"] * kept
+            )
         pool, adapted = self.pool, adapt(weights, self.features(weights))
         orphans = (self.possible(weights) & ~self.roles.labelled(weights)).any()
         held = bool(orphans and not (classes & self.roles.inherited).any())

@@ -61,6 +61,9 @@ def agreement(members: Tensor, neighbours: Tensor) -> Tensor:
 
 
 def cohesion(members: Tensor, graph: Graph) -> Tensor:
-    """How often neighbours have the same class: 1 for always, 0 for as often as by chance."""
+    """How often neighbours have the same class: 1 for always, 0 for as often as by chance.
+
+    Where one class has nearly all samples, agreement says little, and 1 is out of reach.
+    """
     chance = members.mean(0).square().sum()
-    return (agreement(members, graph.neighbours).mean() - chance) / (1 - chance).clamp(min=1e-6)
+    return (agreement(members, graph.neighbours).mean() - chance) / (1 - chance).clamp(min=0.3)

@@ -49,10 +49,14 @@ def private_head(
     return {"mean": mean, "scale": scale}, head, counts
 
 
+def clipped(features: Tensor, radius: float) -> Tensor:
+    """The features in units of ``radius``, none longer than 1."""
+    return features / features.norm(dim=1, keepdim=True).clamp(min=radius)
+
+
 def patient_sums(features: Tensor, members: Tensor, patients: Tensor, radius: float) -> Tensor:
     """``(classes, width + 1)``: clipped features and a count, each patient of length at most 1."""
-    clipped = features / features.norm(dim=1, keepdim=True).clamp(min=radius)
-    rows = F.pad(clipped * (1 - COUNT_SHARE**2) ** 0.5, (0, 1), value=COUNT_SHARE)
+    rows = F.pad(clipped(features, radius) * (1 - COUNT_SHARE**2) ** 0.5, (0, 1), value=COUNT_SHARE)
     return (members / patients.bincount()[patients, None]).T @ rows
 
 
