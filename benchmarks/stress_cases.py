@@ -4,9 +4,11 @@ import csv
 import runpy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from tada.data import Sample
 
@@ -16,6 +18,11 @@ HELD_OUT = 300
 MALIGNANT = ("mel", "bcc", "akiec")
 SKIN_PARTS = {"benign": ("nv", "bkl", "df", "vasc"), "malignant": MALIGNANT}
 COMMON_LESIONS = ("nv", "bkl", "mel", "bcc", "akiec")
+
+CROWDING = {"sparse": 0, "loose": 25, "dense": 40, "packed": 60}
+"""Ordinal grades, each from this many nuclei in a patch. Neighbouring grades have no gap."""
+
+CROWDING_PARTS = {"low": ("sparse", "loose"), "high": ("dense", "packed")}
 
 
 @dataclass(frozen=True)
@@ -31,14 +38,23 @@ def read(dataset: str, origin: str) -> list[Sample]:
     folder = SHARED / "data" / dataset
     with (folder / "index.csv").open(newline="") as file:
         rows = [row for row in csv.DictReader(file) if row["origin"] == origin]
+    labels = [row.get("label") or crowding(folder / row["instances"]) for row in rows]
     return [
-        Sample(r["path"], folder / r["path"], r["label"], r["patient"] or r["path"]) for r in rows
+        Sample(row["path"], folder / row["path"], label, row["patient"] or row["path"])
+        for row, label in zip(rows, labels, strict=True)
     ]
+
+
+@cache
+def crowding(instances: Path) -> str:
+    count = np.count_nonzero(np.unique(np.asarray(Image.open(instances))))
+    return [grade for grade, least in CROWDING.items() if count >= least][-1]
 
 
 def sources() -> dict[str, tuple[list[Sample], dict[str, tuple[str, ...]]]]:
     """Each source's images and taxonomy."""
     colon, face = read("colon", "torino_a")[::2], read("skin", "face")
+    graded = read("nuclei", "test")
     return {
         "colon": (colon, {}),
         "colon-4": ([s for s in colon if s.label != "villous"], {}),
@@ -46,6 +62,8 @@ def sources() -> dict[str, tuple[list[Sample], dict[str, tuple[str, ...]]]]:
         "skin": (only(face, COMMON_LESIONS), {}),
         "skin-2": (coarse(face), {}),
         "skin-parts": (coarse(face), SKIN_PARTS),
+        "grades": (graded, {}),
+        "grades-parts": (coarse(graded, CROWDING_PARTS), CROWDING_PARTS),
     }
 
 
@@ -120,14 +138,21 @@ def cases(seed: int, scratch: Path) -> Iterator[Case]:
         yield case(f"{name}, 5 shots", source, images, 5, classes=classes)
         if len(classes) != 1:
             yield case(f"{name}, 10% wrong", source, images, 10, classes=classes, spoil=wrong)
+    graded = read("nuclei", "train")
+    for shots in (0, 1, 5):
+        yield case(f"grades, {shots} shots", "grades", graded, shots)
+    yield case("grades, split in two, 5 shots", "grades-parts", graded, 5)
 
 
 def only(images: Sequence[Sample], classes: Sequence[str]) -> list[Sample]:
     return [image for image in images if image.label in classes]
 
 
-def coarse(images: Sequence[Sample]) -> list[Sample]:
-    return [replace(s, label="malignant" if s.label in MALIGNANT else "benign") for s in images]
+def coarse(
+    images: Sequence[Sample], parts: Mapping[str, Sequence[str]] = SKIN_PARTS
+) -> list[Sample]:
+    parents = {part: parent for parent in parts for part in parts[parent]}
+    return [replace(image, label=parents[str(image.label)]) for image in images]
 
 
 def mixed(
@@ -143,12 +168,14 @@ def mixed(
 def split(images: Sequence[Sample], rng: np.random.Generator) -> tuple[list[Sample], list[Sample]]:
     """Training and test rows: half of each class's patients, or as many more as 300 images take."""
     share = max(0.5, 1.05 * HELD_OUT / len(images))
+    usual = {image.patient: str(image.label) for image in images}
     held: set[str] = set()
-    for name in sorted({str(image.label) for image in images}):
-        patients = sorted({image.patient for image in images if image.label == name})
+    for name in sorted(set(usual.values())):
+        patients = sorted(patient for patient in usual if usual[patient] == name)
         held.update(rng.permutation(patients)[: round(share * len(patients))])
+    while sum(image.patient in held for image in images) < HELD_OUT:
+        held.add(rng.choice(sorted(usual.keys() - held)))
     test = [replace(image, split="test") for image in images if image.patient in held]
-    assert len(test) >= HELD_OUT
     return [image for image in images if image.patient not in held], test
 
 
