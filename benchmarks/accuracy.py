@@ -10,10 +10,7 @@ is measured, so an interrupted benchmark goes on, and all runs share one feature
 import argparse
 import csv
 import hashlib
-import json
 import shutil
-import subprocess
-import sys
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -27,6 +24,7 @@ import numpy as np
 import torch
 import yaml
 from filelock import FileLock
+from scenarios import NAMES, kept, make_scenario, read_csv
 from scoring import test_scores
 
 from tada.adaptation.learner import Learner
@@ -38,8 +36,6 @@ from tada.updates import aggregate
 from tada_sim.run import simulate
 from tada_sim.scenario import Scenario, load_scenario
 
-SCENARIOS = Path(__file__).resolve().parents[2] / "shared" / "scenarios"
-NAMES = ("skin", "colon", "lung", "slides", "stain")
 LOSSES = (
     *("pseudo_label", "entropy", "diversity", "consistency", "contrastive"),
     *("cross_domain", "cross_class", "history"),
@@ -83,7 +79,7 @@ TABLES: dict[str, tuple[Sequence[str], Sequence[Variant]]] = {
             AUTO,
             *(Variant(f"no {term}", (f"losses.{term}=0",)) for term in LOSSES),
             Variant("no Laplace weights", ("pseudo_labels.laplace=false",)),
-            Variant("with the two-model filter", ("pseudo_labels.threshold=0.8",)),
+            Variant("no two-model filter", ("pseudo_labels.threshold=0",)),
             Variant("no projection", ("package.projection=false",)),
             Variant("no gradient steps", ("training.steps=0",)),
             Variant("no metric", ("pseudo_labels.metric=false",)),
@@ -106,16 +102,9 @@ TABLES: dict[str, tuple[Sequence[str], Sequence[Variant]]] = {
 }
 
 
-def read_csv(path: Path) -> list[dict[str, str]]:
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        return list(csv.DictReader(file))
-
-
 def make(name: str, seed: int, variant: Variant, folder: Path) -> None:
     """Write the scenario, with its sites' tables changed as the variant says."""
-    shots = [] if variant.shots is None else [f"--shots={variant.shots}"]
-    command = [sys.executable, str(SCENARIOS / "make.py"), name, f"--seed={seed}", *shots]
-    subprocess.run([*command, f"--out={folder}"], check=True, stdout=subprocess.DEVNULL)
+    make_scenario(name, seed, folder, variant.shots)
     scenario = yaml.safe_load((folder / "scenario.yaml").read_text())
     tables = {site["data"]: read_csv(folder / site["data"]) for site in scenario["sites"]}
     if variant.data == "all labels":
@@ -178,21 +167,19 @@ def direct(scenario: Scenario, package: Package, cache: Path, variant: Variant) 
 
 def measure(job: tuple[Variant, str, int], out: Path, cache: Path) -> dict[str, float]:
     variant, name, seed = job
-    kept = out / "results" / f"{name} {seed} {variant.name}.json"
-    if not kept.exists():
-        path = out / "scenarios" / f"{name} {seed} {variant.data} {variant.shots}" / "scenario.yaml"
+    path = out / "scenarios" / f"{name} {seed} {variant.data} {variant.shots}" / "scenario.yaml"
+
+    def run() -> dict[str, float]:
         with FileLock(f"{path.parent}.lock"):
             if not (path.parent / "made").exists():
                 make(name, seed, variant, path.parent)
                 (path.parent / "made").touch()
         if variant == SIMULATED:
-            scores = simulated(path, seed, [f"cache={cache}"])
-        else:
-            scenario = load_scenario(path, seed=seed, overrides=variant.overrides)
-            package = package_for(scenario, out, cache)
-            scores = direct(scenario, package, cache, variant)
-        write_whole(kept, json.dumps(scores))
-    return json.loads(kept.read_text())
+            return simulated(path, seed, [f"cache={cache}"])
+        scenario = load_scenario(path, seed=seed, overrides=variant.overrides)
+        return direct(scenario, package_for(scenario, out, cache), cache, variant)
+
+    return kept(out / "results" / f"{name} {seed} {variant.name}.json", run)
 
 
 def print_table(title: str, names: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

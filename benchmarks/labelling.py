@@ -8,22 +8,18 @@ with the default settings. That is compared with labelling twice as many trainin
 """
 
 import argparse
-import csv
 import json
-import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import mean, stdev
 
 import numpy as np
+from scenarios import make_scenario, read_csv
 
 from tada.data.edits import LABELS, write_labels
 from tada_client.labelling.session import Session
 from tada_client.site import Site
 from tada_sim.run import simulate
-
-MAKE = Path(__file__).resolve().parents[2] / "shared" / "scenarios" / "make.py"
 
 LABELS_PER_SITE = {"colon": (20, 40), "skin": (35, 70)}
 
@@ -41,17 +37,16 @@ def suggested(site: Path, truth: Mapping[str, str], count: int) -> list[str]:
 def measure(name: str, seed: int, out: Path, cache: Path) -> dict[str, float]:
     """The macro-F1 of each way of choosing, over all sites' test images."""
     folder = out / f"{name}-{seed}"
-    arguments = [name, "--seed", str(seed), "--shots", "0", "--out", str(folder)]
-    subprocess.run([sys.executable, MAKE, *arguments], check=True, stdout=subprocess.DEVNULL)
+    scenario = make_scenario(name, seed, folder, shots=0)
     truths: dict[Path, dict[str, str]] = {}
-    with (folder / "truth.csv").open(newline="") as file:
-        for row in csv.DictReader(file):
-            if row["split"] == "train":
-                site = folder / "run" / "sites" / row["site"]
-                truths.setdefault(site, {})[row["path"]] = row["label"]
+    for row in read_csv(folder / "truth.csv"):
+        if row["split"] == "train":
+            truths.setdefault(folder / "run" / "sites" / row["site"], {})[row["path"]] = row[
+                "label"
+            ]
 
     def federate(method: str) -> float:
-        scenario, overrides = folder / "scenario.yaml", [f"cache={cache.absolute()}"]
+        overrides = [f"cache={cache.absolute()}"]
         results = simulate(scenario, folder / "run", seed=seed, method=method, overrides=overrides)
         return results["after"]["macro_f1"]
 

@@ -7,10 +7,7 @@ Each result is kept in OUT as soon as it is measured, so an interrupted benchmar
 
 import argparse
 import json
-import subprocess
-import sys
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import mean
@@ -18,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import yaml
+from scenarios import NAMES, kept, make_scenario
 
 from tada.files import write_whole
 from tada.protocol.masking import Masker, is_signed, unmask
@@ -26,7 +24,6 @@ from tada_sim.audit.run import GROUPS, audit
 from tada_sim.run import simulate
 from tada_sim.scenario import load_scenario
 
-SCENARIOS = Path(__file__).resolve().parents[2] / "shared" / "scenarios"
 VALUES = 50_000
 """About the length of a vector at the default depth."""
 
@@ -73,9 +70,7 @@ def make(name: str, seed: int, out: Path) -> Path:
     """The scenario, with each site's labelled classes declared, as differential privacy needs."""
     folder = out / f"{name}-{seed}"
     if not (path := folder / "declared.yaml").exists():
-        command = [sys.executable, SCENARIOS / "make.py", name, f"--seed={seed}", f"--out={folder}"]
-        subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
-        scenario = yaml.safe_load((folder / "scenario.yaml").read_text())
+        scenario = yaml.safe_load(make_scenario(name, seed, folder).read_text())
         for site in scenario["sites"]:
             rows = (line.split(",") for line in (folder / site["data"]).read_text().splitlines())
             site["classes"] = sorted({row[-3] for row in rows if row[-3] and row[-1] == "train"})
@@ -84,21 +79,13 @@ def make(name: str, seed: int, out: Path) -> Path:
 
 
 def macro_f1(scenario: Path, seed: int, overrides: list[str]) -> float:
-    run = scenario.parent / "run"
-    simulate(scenario, run, seed=seed, overrides=overrides)
-    command = [sys.executable, str(SCENARIOS / "score.py"), str(scenario.parent), str(run)]
-    return json.loads(subprocess.check_output(command))["macro_f1"]
+    results = simulate(scenario, scenario.parent / "run", seed=seed, overrides=overrides)
+    return round(results["after"]["macro_f1"], 1)
 
 
 def audited(scenario: Path, seed: int, overrides: list[str]) -> dict[str, Any]:
     settings = load_scenario(scenario, seed=seed, overrides=overrides)
     return audit(settings, scenario.parent / "audit", splits=2)
-
-
-def kept(path: Path, measure: Callable[[], Any]) -> Any:
-    if not path.exists():
-        write_whole(path, json.dumps(measure()))
-    return json.loads(path.read_text())
 
 
 def main() -> None:
@@ -107,9 +94,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, help="the feature cache; by default OUT/cache")
     parser.add_argument("--sites", nargs="*", type=int, default=[3, 10, 100])
     parser.add_argument("--audit", nargs="*", default=["colon", "lung"])
-    parser.add_argument(
-        "--scenarios", nargs="*", default=["skin", "colon", "lung", "slides", "stain"]
-    )
+    parser.add_argument("--scenarios", nargs="*", default=NAMES)
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=[*SETTINGS])
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
     options = parser.parse_args()

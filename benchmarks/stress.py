@@ -6,16 +6,15 @@ Each site adapts alone, so no other site's labels help it. Results are kept in O
 """
 
 import argparse
-import json
 from functools import cache, partial
 from pathlib import Path
 from statistics import mean
 
+from scenarios import kept
 from scoring import test_scores
 from stress_cases import Case, cases, sources
 
 from tada.adaptation.learner import Learner
-from tada.files import write_whole
 from tada.package import Package
 from tada.prepare import prepare
 from tada.recipe import Method, Recipe
@@ -31,12 +30,15 @@ def prepared(source: str, out: Path, features: Path) -> Package:
     return prepare(images, Recipe(taxonomy=taxonomy), path, cache=features)
 
 
-def macro_f1(case: Case, package: Package, recipe: Recipe, features: Path) -> float:
+def macro_f1s(case: Case, package: Package, seed: int, features: Path) -> list[float]:
+    """The score of each of ``METHODS``."""
     labels = (s.label for s in case.samples if s.label and s.split == "train")
-    learner = Learner(
-        package, case.samples, recipe, package.taxonomy.classes(labels), cache=features
-    )
-    return test_scores(case.samples, learner.finish(None).after.labels)["macro_f1"]
+    classes, scores = package.taxonomy.classes(labels), []
+    for method in METHODS:
+        recipe = Recipe(method=method, seed=seed)
+        outcome = Learner(package, case.samples, recipe, classes, cache=features).finish(None)
+        scores.append(test_scores(case.samples, outcome.after.labels)["macro_f1"])
+    return scores
 
 
 def main() -> None:
@@ -50,12 +52,8 @@ def main() -> None:
     gains: dict[str, list[float]] = {}
     for seed in options.seeds:
         for case in cases(seed, out):
-            kept = out / f"{case.name.replace(':', ' to ')} {seed}.json"
-            if not kept.exists():
-                recipes = (Recipe(method=method, seed=seed) for method in METHODS)
-                scores = [macro_f1(case, package(case.source), r, features) for r in recipes]
-                write_whole(kept, json.dumps(scores))
-            *baselines, ours = json.loads(kept.read_text())
+            measure = partial(macro_f1s, case, package(case.source), seed, features)
+            *baselines, ours = kept(out / f"{case.name.replace(':', ' to ')} {seed}.json", measure)
             gains.setdefault(case.name, []).append(ours - max(baselines))
     for name, values in gains.items():
         print(f"{name:45} {mean(values):+6.1f}   ", *(f"{value:+5.1f}" for value in values))

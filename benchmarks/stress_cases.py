@@ -1,6 +1,5 @@
 """Sites that are hard to adapt to, drawn from the real images beside the project."""
 
-import csv
 import runpy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from scenarios import MAKE, SHARED, read_csv
 
 from tada.data import Sample
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
 HELD_OUT = 300
 
 MALIGNANT = ("mel", "bcc", "akiec")
@@ -36,8 +35,7 @@ class Case:
 
 def read(dataset: str, origin: str) -> list[Sample]:
     folder = SHARED / "data" / dataset
-    with (folder / "index.csv").open(newline="") as file:
-        rows = [row for row in csv.DictReader(file) if row["origin"] == origin]
+    rows = [row for row in read_csv(folder / "index.csv") if row["origin"] == origin]
     labels = [row.get("label") or crowding(folder / row["instances"]) for row in rows]
     return [
         Sample(row["path"], folder / row["path"], label, row["patient"] or row["path"])
@@ -192,7 +190,7 @@ def labelled(
 
 def restained(images: Sequence[Sample], kind: int, scratch: Path) -> list[Sample]:
     """The images under one of the simulated changes of the `stain` scenario."""
-    maker = runpy.run_path(str(SHARED / "scenarios" / "make.py"))
+    maker = runpy.run_path(str(MAKE))
     scratch.mkdir(parents=True, exist_ok=True)
 
     def changed(path: Path) -> Path:
