@@ -193,6 +193,22 @@ def test_the_guard_undoes_a_shared_model_gone_wrong(world, tmp_path):
     assert "overlap" in guarded.decision.reason
 
 
+def test_the_guard_keeps_a_rare_class_that_the_shared_model_lost(world, tmp_path):
+    rare, *common = synthetic.SOURCE_CLASSES
+    samples = drawn(tmp_path, {rare: 6} | dict.fromkeys(common, 60), shots=0)
+
+    def found(guard):
+        learner, state = world.learner(samples, f"guard={guard}", labels=())
+        state.arrays["class/weight"][state.classes.index(rare)] *= -1
+        state.arrays["cohesion"][0] = 0.99
+        outcome = learner.finish(state)
+        return outcome.after.labels[:6].count(rare), outcome.decision.reason
+
+    assert found(False)[0] == 0
+    kept, reason = found(True)
+    assert kept >= 4 and "began to lose" in reason
+
+
 def test_a_patients_private_term_is_short_and_needs_no_other_patient(world):
     learner, state = world.learner(world.sites[0])
     terms = [term[NOISY_SUMS] for term in learner.patient_summands(state)]
