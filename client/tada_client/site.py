@@ -3,19 +3,16 @@
 from collections.abc import Collection
 from pathlib import Path
 from shutil import copyfile
-from typing import TYPE_CHECKING
 
 from tada.data import Sample, read_samples
 from tada.files import replacing
 from tada.package import Package
 from tada.recipe import Recipe
 from tada.settings import load_settings
+from tada.tasks import AnyLearner, AnyOutcome, learner_for
 from tada.taxonomy import Taxonomy, class_key
 from tada.updates import State
 from tada_client.config import SiteConfig
-
-if TYPE_CHECKING:
-    from tada.adaptation.learner import Learner, Outcome
 
 
 class Site:
@@ -31,7 +28,7 @@ class Site:
         self.name = self.config.name
         self.failure: Exception | None = None
         self._samples: dict[str, list[Sample]] = {}
-        self._learner: tuple[object, Learner] | None = None
+        self._learner: tuple[object, AnyLearner] | None = None
 
     def package_path(self, digest: str) -> Path:
         return self.folder / "packages" / f"{digest}.safetensors"
@@ -59,14 +56,12 @@ class Site:
         classes: tuple[str, ...],
         *,
         withheld: Collection[str] = (),
-    ) -> "Learner":
+    ) -> AnyLearner:
         """The learner for these terms. The first call embeds the images, which can take hours."""
-        from tada.adaptation.learner import Learner
-
         terms = (package.digest, recipe, classes, set(withheld))
         if self._learner is None or self._learner[0] != terms:
             self._learner = None
-            learner = Learner(
+            learner = learner_for(
                 package,
                 self.samples(package),
                 recipe,
@@ -83,15 +78,15 @@ class Site:
         """Free the learner's memory. The next call of :meth:`learner` makes it again."""
         self._learner = None
 
-    def adapt_alone(self, package: Package, recipe: Recipe) -> "Outcome":
+    def adapt_alone(self, package: Package, recipe: Recipe) -> AnyOutcome:
         """Make the site's model from its own data only, and write its predictions and report."""
         labels = {label for s in self.samples(package) if s.split == "train" for label in s.labels}
         learner = self.learner(package, recipe, package.taxonomy.classes(labels))
         return self.conclude(learner, package, recipe, None)
 
     def conclude(
-        self, learner: "Learner", package: Package, recipe: Recipe, state: State | None
-    ) -> "Outcome":
+        self, learner: AnyLearner, package: Package, recipe: Recipe, state: State | None
+    ) -> AnyOutcome:
         """Make the site's model from the shared ``state``, and write its predictions and report."""
         from tada_client.outcome import conclude
 

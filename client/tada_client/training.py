@@ -1,7 +1,6 @@
 """A site's work in one run: its screened contribution to each round, and its own model."""
 
 import logging
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,15 +11,13 @@ from tada.protocol.masking import Unsafe
 from tada.protocol.messages import Plan, WithState
 from tada.protocol.vectors import AFTER, BEFORE, SHARED, state_digest
 from tada.scoring import scoring_for
+from tada.tasks import AnyLearner
 from tada.updates import State, layout
 from tada_client import budget
 from tada_client.contribution import Contribution, Screened
 from tada_client.outcome import record_round
 from tada_client.policy import Declining, Policy, check_private_classes
 from tada_client.site import Site
-
-if TYPE_CHECKING:
-    from tada.adaptation.learner import Learner
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +35,7 @@ class Training:
     def names(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         return self._policy.names(self._package.taxonomy.known, self._site.config.classes)
 
-    def learner(self, classes: tuple[str, ...]) -> "Learner":
+    def learner(self, classes: tuple[str, ...]) -> AnyLearner:
         withheld = self._policy.withheld_classes()
         return self._site.learner(self._package, self._recipe, classes, withheld=withheld)
 
@@ -80,12 +77,12 @@ class Training:
         log.info("There is no shared model, so this site adapts alone.")
         self._site.adapt_alone(self._package, self._recipe)
 
-    def _conclude(self, learner: "Learner", state: State) -> Screened:
+    def _conclude(self, learner: AnyLearner, state: State) -> Screened:
         outcome = self._site.conclude(learner, self._package, self._recipe, state)
         models = {BEFORE: outcome.before, AFTER: outcome.after}
         return self._policy.scores(models, state.classes, self._scoring)
 
-    def _evaluate(self, learner: "Learner", state: State, round: int) -> Screened:
+    def _evaluate(self, learner: AnyLearner, state: State, round: int) -> Screened:
         """Score the shared model as it stands after ``round``."""
         if not any(sample.is_scored for sample in self._samples):
             return Screened()

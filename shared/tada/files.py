@@ -92,9 +92,17 @@ class Format:
 
     def read_fields(self, path: Path) -> dict[str, Any]:
         """The JSON header of a file of arrays, without reading the arrays."""
+        return self.check(self._header(path), path)
+
+    def is_of(self, path: Path) -> bool:
+        """Whether a file of arrays says that it is of this format, in any version."""
+        header = self._header(path)
+        return isinstance(header, dict) and header.get("format") == self.name
+
+    def _header(self, path: Path) -> Any:
         try:
             with safe_open(path, "numpy") as file:
-                return self.check(json.loads((file.metadata() or {}).get("tada", "{}")), path)
+                return json.loads((file.metadata() or {}).get("tada", "{}"))
         except (SafetensorError, ValueError) as error:
             raise self._damaged(path, error) from error
 

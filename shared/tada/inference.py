@@ -7,21 +7,20 @@ from typing import TYPE_CHECKING
 from tada.data.sample import Sample, UnreadableImage
 from tada.errors import TadaError
 from tada.predictions import Predictions
+from tada.tasks import AnyModel, load_model
 
 if TYPE_CHECKING:
     from tada.site_model import SiteModel
 
 
-def current_model(site: Path, device: str = "auto") -> "SiteModel":
+def current_model(site: Path, device: str = "auto") -> AnyModel:
     """The model that the site folder uses now."""
     path = site / "models" / "current.safetensors"
     if not path.exists():
         raise TadaError(
             f"{site} has no model yet. Take part in a run, or adapt with `tada-client adapt`."
         )
-    from tada.site_model import SiteModel
-
-    return SiteModel.load(path, site / "packages", device)
+    return load_model(path, site / "packages", device)
 
 
 def predict_samples(

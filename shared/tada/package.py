@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from tada.errors import TadaError
 from tada.files import Format
 from tada.preprocessing import Preprocessing
 from tada.recipe import Recipe, Task
@@ -23,6 +24,16 @@ _LOADED: "WeakValueDictionary[str, Package]" = WeakValueDictionary()
 NO_LIMIT = 1e30
 """In place of a limit that only the source's images, read without noise, could give."""
 
+FOREGROUND = "foreground/"
+"""How the names of the foreground head's arrays start, in a package or a state for nuclei."""
+
+CAUTIOUS = {
+    f"{level}/{name}": f"{level}/cautious_{name}"
+    for level in ("class", "parent")
+    for name in ("weight", "bias")
+}
+"""Where a state for nuclei keeps the type head as it stands without self-training."""
+
 PARTS = {
     "backbone": "the frozen backbone's weights",
     "features": "the mean and spread of each feature over the source's images",
@@ -30,6 +41,8 @@ PARTS = {
     "laplace": "the Kronecker factors of the head's Laplace posterior, cut to a low rank",
     "source": "the source gradient subspace, and each class's gradient mean and variance in it",
     "anchor": "the anchor gradient subspace, and the gradient mean and variance in it",
+    "foreground": "the same five parts for the head that tells nuclei from background",
+    "distances": "the head that gives each pixel's place in its nucleus",
 }
 
 
@@ -75,6 +88,14 @@ class Package:
         return _LOADED.setdefault(digest, package)
 
     @classmethod
+    def under(cls, model: Path, packages: Path, digest: str) -> "Package":
+        """The package in the folder ``packages`` that the file ``model`` builds on."""
+        path = packages / f"{digest}.safetensors"
+        if not path.exists():
+            raise TadaError(f"{model} builds on the package {path}, which is missing.")
+        return cls.load(path)
+
+    @classmethod
     def write(cls, path: Path, info: PackageInfo, arrays: Mapping[str, np.ndarray]) -> "Package":
         FORMAT.write_arrays(path, arrays, info.model_dump(mode="json"))
         return cls.load(path)
@@ -106,6 +127,13 @@ class Package:
             if name in names
         ]
 
+    def check_task(self, recipe: Recipe) -> None:
+        if recipe.task != self.info.task:
+            raise TadaError(
+                f"The package was prepared for {self.info.task}, and the task is {recipe.task}. "
+                f"Set `task: {self.info.task}`, or prepare anew."
+            )
+
     def initial_state(self, classes: Sequence[str], recipe: Recipe) -> State:
         """The source model over ``classes``, as the state that the first round starts from.
 
@@ -115,29 +143,51 @@ class Package:
         have any of the source's classes that nobody labelled, and ``cohesion`` is how well the
         predicted classes cluster.
         """
+        self.check_task(recipe)
+        build = self._nuclei_arrays if self.info.task == "nuclei" else self._classifier_arrays
+        arrays = build(classes, recipe) | {"class/labelled": np.zeros(len(classes))}
+        return State(tuple(classes), {k: v.astype(np.float32) for k, v in arrays.items()})
+
+    def _nuclei_arrays(self, classes: Sequence[str], recipe: Recipe) -> Arrays:
+        """The type head on both levels of :mod:`tada.nuclei.hierarchy`, and the foreground head."""
+        types, ground = self.part("head"), self.part(f"{FOREGROUND}head")
+        arrays = {f"parent/{name}": array for name, array in types.items()}
+        arrays |= {f"class/{k}": np.zeros((len(classes), *v.shape[1:])) for k, v in types.items()}
+        arrays |= {CAUTIOUS[name]: array for name, array in arrays.items()}
+        own = {f"class/{name}": array for name, array in ground.items()} | _adapter(ground, recipe)
+        arrays |= {FOREGROUND + name: array for name, array in own.items()}
+        return arrays | _adapter(types, recipe) | {NOISY_SUMS: np.zeros((len(classes), 1))}
+
+    def _classifier_arrays(self, classes: Sequence[str], recipe: Recipe) -> Arrays:
         head = self.part("head")
-        width, rank = head["weight"].shape[1], recipe.training.adapter_rank
         inherits = np.zeros((len(classes), len(self.taxonomy.source)))
         for row, name in enumerate(classes):
             if (parent := self.taxonomy.parent(name)) is not None:
                 inherits[row, parent] = 1
         inherits /= inherits.sum(0).clip(min=1)
         weight, bias = inherits @ head["weight"], inherits @ head["bias"]
-        down = np.random.default_rng(recipe.seed).normal(size=(rank, width)) / np.sqrt(width)
         arrays = {
             "class/weight": weight,
             "class/bias": bias,
             "class/cautious_weight": weight,
             "class/cautious_bias": bias,
-            "class/labelled": np.zeros(len(classes)),
             "anchors": np.zeros(1),
             "cohesion": np.zeros(1),
-            NOISY_SUMS: np.zeros((len(classes), width + 1)),
-            "adapter/shift": np.zeros(width),
-            "adapter/down": down,
-            "adapter/up": np.zeros((width, rank)),
+            NOISY_SUMS: np.zeros((len(classes), weight.shape[1] + 1)),
+            **_adapter(head, recipe),
         }
         depth, blocks = recipe.training.depth, self.info.blocks
         for block in () if depth == "head" else blocks if depth == "all" else blocks[-depth:]:
             arrays |= {f"backbone/{name}": self.arrays[f"backbone/{name}"] for name in block}
-        return State(tuple(classes), {k: v.astype(np.float32) for k, v in arrays.items()})
+        return arrays
+
+
+def _adapter(head: Arrays, recipe: Recipe) -> Arrays:
+    """The identity, for the features that ``head`` reads."""
+    width, rank = head["weight"].shape[1], recipe.training.adapter_rank
+    down = np.random.default_rng(recipe.seed).normal(size=(rank, width)) / np.sqrt(width)
+    return {
+        "adapter/shift": np.zeros(width),
+        "adapter/down": down,
+        "adapter/up": np.zeros((width, rank)),
+    }

@@ -28,7 +28,6 @@ from tada.source.private import private_head
 from tada.taxonomy import Taxonomy, class_key
 
 AUGMENTED_COPIES = 1
-LEAST_PATIENTS = 20
 
 LAPLACE_RANK_DIVISOR = 5
 """The leading directions of features tell more about single images than those of gradients do,
@@ -60,6 +59,10 @@ def prepare(
     device: str = "auto",
 ) -> Package:
     """Write the package to ``out``. It uses the labelled training rows of ``samples`` only."""
+    if recipe.task == "nuclei":
+        from tada.nuclei.source import prepare_nuclei
+
+        return prepare_nuclei(samples, recipe, out, device=device)
     if samples is None and not recipe.model.checkpoint:
         raise TadaError("There is no source: give labelled images, or set model.checkpoint.")
     if recipe.model.checkpoint and recipe.package.epsilon:
@@ -69,7 +72,7 @@ def prepare(
         )
     labelled = [s for s in samples or () if s.label and s.split == "train"]
     names = list(recipe.model.classes) or sorted({str(s.label) for s in labelled})
-    _taxonomy(names, recipe, names)
+    taxonomy_of(names, recipe, names)
     if any(sample.slide for sample in labelled):
         size: int | None = recipe.model.scale.side
     else:
@@ -85,7 +88,7 @@ def prepare(
         taps=tuple(backbone.taps),
         blocks=backbone.blocks(),
         preprocessing=backbone.preprocessing,
-        taxonomy=_taxonomy(contents.classes, recipe, names),
+        taxonomy=taxonomy_of(contents.classes, recipe, names),
         notes=tuple(contents.notes),
         **contents.header,
     )
@@ -127,7 +130,7 @@ def _from_images(
         contents = _from_checkpoint(names, head)
         contents.notes = [f"A source class has too few patients. {WITHOUT_STATISTICS}"]
         return contents
-    contents = _large_classes(names, large, settings)
+    contents = large_classes(names, large, settings)
     kept = large[labels]
     mean, scale = plain[kept].mean(0), spread(plain[kept])
     data = statistics.SourceData(
@@ -143,14 +146,22 @@ def _from_images(
         head, contents.header["temperature"] = statistics.fit_head(data, settings.ridge)
     contents.parts = {"features": {"mean": mean, "scale": scale}, "head": head}
     contents.header["unfamiliar_above"] = strangeness_limit(data.plain)
-    if len(data.patients.unique()) >= LEAST_PATIENTS:
-        rank = data.rank(settings)
-        source, anchor = statistics.gradient_statistics(data, head, settings)
-        posterior = statistics.fit_posterior(data, head, rank // LAPLACE_RANK_DIVISOR + 1)
-        contents.parts |= {"laplace": posterior, "source": source, "anchor": anchor}
-    else:
+    contents.parts |= head_statistics(data, head, settings)
+    if "laplace" not in contents.parts:
         contents.notes.append(f"The source has too few patients. {WITHOUT_STATISTICS}")
     return contents
+
+
+def head_statistics(
+    data: statistics.SourceData, head: Weights, settings: PackageSettings
+) -> dict[str, Weights]:
+    """A head's Laplace factors and gradient subspaces; nothing if there are too few patients."""
+    if len(data.patients.unique()) < settings.min_statistics_patients:
+        return {}
+    source, anchor = statistics.gradient_statistics(data, head, settings)
+    rank = data.rank(settings) // LAPLACE_RANK_DIVISOR + 1
+    posterior = statistics.fit_posterior(data, head, rank)
+    return {"laplace": posterior, "source": source, "anchor": anchor}
 
 
 def _private(
@@ -167,7 +178,7 @@ def _private(
         backbone, features, members, patients, epsilon=settings.epsilon, delta=settings.delta
     )
     large = counts >= settings.min_patients
-    contents = _large_classes(names, large, settings)
+    contents = large_classes(names, large, settings)
     contents.parts = {"features": standardisation, "head": {k: v[large] for k, v in head.items()}}
     contents.header["epsilon"] = settings.epsilon
     contents.notes.append(
@@ -177,7 +188,7 @@ def _private(
     return contents
 
 
-def _large_classes(names: list[str], large: Tensor, settings: PackageSettings) -> _Contents:
+def large_classes(names: list[str], large: Tensor, settings: PackageSettings) -> _Contents:
     """The classes with enough patients. The others' names are not written into the package."""
     contents = _Contents([name for name, keep in zip(names, large, strict=True) if keep], {})
     floor = f"at least {settings.min_patients} patients (package.min_patients)"
@@ -189,7 +200,7 @@ def _large_classes(names: list[str], large: Tensor, settings: PackageSettings) -
     return contents
 
 
-def _taxonomy(classes: list[str], recipe: Recipe, every: list[str]) -> Taxonomy:
+def taxonomy_of(classes: list[str], recipe: Recipe, every: list[str]) -> Taxonomy:
     """The taxonomy over ``classes``, which are those of ``every`` that were not withheld."""
     spelling = {class_key(name): name for name in every}
     parts = {spelling.get(class_key(name), name): part for name, part in recipe.taxonomy.items()}

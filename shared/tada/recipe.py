@@ -63,6 +63,7 @@ class PackageSettings(Settings):
     """How much a package may hold of the source's data."""
 
     min_patients: PositiveInt = 5
+    min_statistics_patients: PositiveInt = 20
     patients_per_rank: PositiveFloat = 200
     max_rank: PositiveInt = 32
     energy: Annotated[float, Field(gt=0, le=1)] = 0.98
@@ -124,6 +125,11 @@ _NO_TADA = {"cross_domain": 0, "cross_class": 0, "history": 0}
 _AS_PUBLISHED = {"guard": False, "training": {"steps": 30, "learning_rate": 1e-3}}
 
 PRESETS: dict[str, dict[str, Any]] = {
+    "sup-only": {
+        "training": {"steps": 30, "learning_rate": 3e-4},
+        "losses": {"history": 0},
+        "nuclei": {"pastes": 0},
+    },
     "ucda": _AS_PUBLISHED
     | {
         "losses": _NO_TADA,
@@ -147,6 +153,15 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 """Where each method departs from the defaults, which are those of ``auto``."""
+
+NUCLEI: dict[str, Any] = {
+    "rounds": 3,
+    "model": {"backbone": "resnet18.a1_in1k"},
+    "training": {"steps": 20, "batch_size": 256, "learning_rate": 1e-4, "gradients": "backpack"},
+    "pseudo_labels": {"teacher": "self"},
+    "losses": {"dice": 1, "consistency": 0, "contrastive": 0},
+}
+"""Where ``task: nuclei`` departs from the defaults. A method's preset comes before these."""
 
 
 class Recipe(Settings):
@@ -174,10 +189,36 @@ class Recipe(Settings):
         if not isinstance(given, dict):
             return given
         values = dict(given)
-        for key, preset in PRESETS.get(str(given.get("method")), {}).items():
+        method = PRESETS.get(str(given.get("method")), {})
+        for key, preset in (
+            *method.items(),
+            *(NUCLEI.items() if values.get("task") == "nuclei" else ()),
+        ):
             if isinstance(values.setdefault(key, preset), dict) and isinstance(preset, dict):
                 values[key] = preset | values[key]
         return values
+
+    @model_validator(mode="after")
+    def _check_task(self) -> Self:
+        if self.task != "nuclei":
+            if self.method == "sup-only":
+                raise ValueError("sup-only is a method for nuclei; for classification, use probe")
+            return self
+        model = self.model
+        unfit = {
+            "method: shot": self.method == "shot",
+            "pseudo_labels.teacher other than self": self.pseudo_labels.teacher != "self",
+            "training.depth other than head": self.training.depth != "head",
+            "model.checkpoint": model.checkpoint,
+            "model.classes, taps, mean or std": model.classes
+            or model.taps
+            or model.mean
+            or model.std,
+            "package.epsilon": self.package.epsilon,
+        }
+        if key := next((key for key in unfit if unfit[key]), None):
+            raise ValueError(f"{key} is not available with `task: nuclei`")
+        return self
 
     @property
     def federates(self) -> bool:

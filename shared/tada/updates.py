@@ -27,6 +27,13 @@ class State:
     classes: tuple[str, ...]
     arrays: Arrays
 
+    def extended(self, fresh: Arrays) -> Arrays:
+        """These arrays, with the further rows that ``fresh`` has for a site's own classes."""
+        return {
+            name: np.concatenate([a, fresh[name][len(a) :]]) if name.startswith(CLASS_ROWS) else a
+            for name, a in self.arrays.items()
+        }
+
 
 @dataclass(frozen=True)
 class Update:
@@ -45,6 +52,12 @@ class Update:
     evidence: np.ndarray
     patients: int
     class_patients: np.ndarray
+
+    @classmethod
+    def nothing(cls, state: State) -> "Update":
+        """The update of a site that has nothing to share."""
+        none = np.zeros(len(state.classes), int)
+        return cls({name: 0 * array for name, array in state.arrays.items()}, 0, none, 0, none)
 
     def summands(self) -> Arrays:
         """Weighted deltas and their weights, in the shapes of :func:`layout`."""

@@ -9,7 +9,7 @@ from tada.adaptation.pool import hard
 from tada.adaptation.roles import EXCLUDED, Roles
 from tada.method import gradients, segmentation, trajectory, ucda
 from tada.model.head import FrozenHead
-from tada.model.network import Network, Weights, adapt, classify
+from tada.model.network import Weights, adapt, classify
 from tada.recipe import Recipe
 
 
@@ -37,10 +37,25 @@ class Batch:
     drawn: int
 
 
-class Objective:
-    """The terms that a recipe weighs, and that the package has the parts for."""
+def _linear(weights: Weights, adapted: Tensor, possible: Tensor) -> Tensor:
+    return classify(weights, adapted).masked_fill(~possible, EXCLUDED)
 
-    def __init__(self, network: Network | FrozenHead, roles: Roles, recipe: Recipe) -> None:
+
+class Objective:
+    """The terms that a recipe weighs, and that the package has the parts for.
+
+    Args:
+        head: From weights, adapted features and the possible classes to logits.
+    """
+
+    def __init__(
+        self,
+        network: FrozenHead,
+        roles: Roles,
+        recipe: Recipe,
+        head: Callable[[Weights, Tensor, Tensor], Tensor] = _linear,
+    ) -> None:
+        self._head = head
         self._network, self._roles, self._recipe = network, roles, recipe
         self._source, self._anchor = network.part("source"), network.part("anchor")
         self._weights = recipe.losses.model_dump()
@@ -48,7 +63,7 @@ class Objective:
     def terms(self, weights: Weights, batch: Batch) -> dict[str, Tensor]:
         """Each term, already multiplied by its weight."""
         adapted = adapt(weights, batch.features)
-        logits = classify(weights, adapted).masked_fill(~batch.possible, EXCLUDED)
+        logits = self._head(weights, adapted, batch.possible)
         labels, free = batch.targets.argmax(1), slice(batch.drawn)
         terms: dict[str, Callable[[], Tensor]] = {
             "supervised": lambda: _supervised(logits, batch),
