@@ -2,7 +2,7 @@
 
     python benchmarks/many_sites.py SCENARIO.yaml --out DIR [--sites 100] [--images N] [--cache DIR]
 
-The scenario's sites must be tables with a `path` column.
+The scenario's sites must be tables with a `path` column. Other options go to `tada-sim run`.
 """
 
 import argparse
@@ -40,14 +40,15 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, help="A feature cache to share. Default: OUT/cache.")
     options, passed_on = parser.parse_known_args()
     out, rng = options.out.absolute(), np.random.default_rng(0)
-    originals, sites = load_scenario(options.scenario).sites, []
+    scenario, sites = load_scenario(options.scenario), []
     for number in range(options.sites):
-        name, original = f"site-{number + 1}", originals[number % len(originals)]
+        name, original = f"site-{number + 1}", scenario.sites[number % len(scenario.sites)]
         table = thinned(original.data, out / f"tables/{name}.csv", options.images, rng)
         sites.append({"name": name, "data": str(table)})
     cache = (options.cache or out / "cache").absolute()
-    settings = f"--set=sites={json.dumps(sites)}", f"--set=cache={cache}"
-    cost = cost_of(BIN / "tada-sim", "run", options.scenario, "--out", out, *settings, *passed_on)
+    values = scenario.model_dump(mode="json", exclude_unset=True)
+    (path := out / "scenario.yaml").write_text(json.dumps(values | {"sites": sites}))
+    cost = cost_of(BIN / "tada-sim", "run", path, "--out", out, f"--set=cache={cache}", *passed_on)
 
     status, results = read_status(out / "coordinator"), (out / "results.json").read_text()
     assert status and status.history
