@@ -19,6 +19,7 @@ from itertools import islice
 from pathlib import Path
 from shutil import rmtree
 
+import numpy as np
 from deployment import ONE_THREAD, call
 from tiny_sites import COLUMNS, SIDE, TINY_MODEL, write_sites
 
@@ -60,6 +61,28 @@ def classification(folder: Path, images: int) -> Iterator[Job]:
     )
     yield "report", partial(report, run)
     yield "audit", partial(call, simulator, "audit", scenario, "--out", run, "--splits=1")
+
+
+def nuclei(folder: Path, images: int) -> Iterator[Job]:
+    """A hundredth as many fields of 96 pixels at each site, and a slide that is full of nuclei."""
+    import tifffile
+
+    from tada.nuclei import synthetic
+
+    fields = images // 100
+    scenario = synthetic.write_scenario(folder, small=True, train=fields, test=fields // 2)
+    run, side = folder / "run", round((500 * images) ** 0.5)
+    patch = np.asarray(synthetic.field(np.random.default_rng(0), (480, 480))[0])
+    pixels = np.tile(patch, (side // 480 + 1, side // 480 + 1, 1))[:side, :side]
+    tifffile.imwrite(slide := folder / "slide.tif", pixels, tile=(256, 256), compression="zlib")
+
+    yield "nuclei: run", partial(call, simulator, "run", scenario, "--out", run)
+    yield "nuclei: report", partial(report, run)
+    site = "--site", run / "sites/site-1/config.yaml"
+    yield "nuclei: check", partial(call, client, "check", *site)
+    predict = partial(call, client, "predict", *site, "--out", folder / "found.csv")
+    yield "nuclei: predict a table", partial(predict, folder / "source.csv")
+    yield "nuclei: predict a slide", partial(predict, slide, "--slide-mpp=0.5")
 
 
 def label(config: Path) -> None:
@@ -109,7 +132,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--images", type=int, default=2000, help="The small size.")
-    tasks = {"classification": classification}
+    tasks = {"classification": classification, "nuclei": nuclei}
     parser.add_argument("--tasks", nargs="+", choices=tasks, default=list(tasks))
     options = parser.parse_args()
     os.environ.update(ONE_THREAD)

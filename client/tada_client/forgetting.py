@@ -95,8 +95,9 @@ def _content_keys(folder: Path, config: SiteConfig, rows: list[Row]) -> tuple[se
     """The keys of the images, with slides tiled as each of the site's packages tiles them."""
     keys, unreadable = set(), set()
     for path in (folder / "packages").glob("[!.]*.safetensors"):
-        scale = Package.load(path).preprocessing.scale
-        for row in with_tiles(rows, config, scale, annotated=True):
+        if (package := Package.load(path)).info.task != "classification":
+            continue  # Nothing is cached for nuclei.
+        for row in with_tiles(rows, config, package.preprocessing.scale, annotated=True):
             sample = Sample(row.name, row.path, None, "", part=row.part, problem=row.problem)
             try:
                 keys.add(content_key(sample))
