@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tada.data import Sample
 from tada.metrics import Answers, united
@@ -14,13 +13,11 @@ from tada.report.page import SiteView, write_page
 from tada.report.results import RESULTS, compare, describe_run
 from tada.report.scores import ScoreFolder
 from tada.scoring import scoring_for
+from tada.tasks import AnyOutcome
 from tada.updates import State
 from tada_client.ledger import read_ledger
 from tada_client.models import Models, SharedModel
 from tada_client.records import RECORDS
-
-if TYPE_CHECKING:
-    from tada.adaptation.learner import Outcome
 
 
 def record_round(folder: Path, round: int, answers: Answers | Matches) -> None:
@@ -36,7 +33,7 @@ def clear_rounds(folder: Path) -> None:
 
 def conclude(
     folder: Path,
-    outcome: "Outcome",
+    outcome: AnyOutcome,
     *,
     name: str,
     samples: Sequence[Sample],

@@ -75,6 +75,11 @@ def _data(site: Site) -> Findings:
     yield Grade.OK, "\n".join(found.lines())
     for warning in found.warnings:
         yield Grade.WARNING, warning
+    if privacy.epsilon and (task == "nuclei" or any(sample.masks for sample in found.samples)):
+        yield (
+            Grade.FAILED,
+            "Differential privacy is not available for nuclei. Unset privacy.epsilon.",
+        )
     if found.unreadable:
         head = (
             f"{len(found.unreadable):,} of {counted(len(found.samples), 'image')} cannot be read."

@@ -16,9 +16,8 @@ from tada.report.results import Results, compare
 from tada.report.scores import ScoreFolder
 
 if TYPE_CHECKING:
-    from tada.nuclei.learner import NucleiOutcome
-
     from tada.adaptation.learner import Outcome
+    from tada.nuclei.learner import NucleiOutcome
 
 _PARTIAL = (
     "Some test images are only partly annotated. Nuclei that are wrongly found in the rest of them "

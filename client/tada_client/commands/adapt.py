@@ -48,7 +48,6 @@ def adapt(
 
     site = Site(config)
     given = {key: value for key, value in (("method", method), ("seed", seed)) if value is not None}
-    validate(Recipe, given, overrides or (), place="tada-client adapt")
     if package is None and not Models(site.folder).current.exists():
         raise TadaError(f"{site.folder} has no model yet. Give the source package as --package.")
     with exclusive(site.folder):
