@@ -17,6 +17,7 @@ from tada.nuclei.metrics import Matches
 from tada.nuclei.tiles import segment_image
 from tada.synthetic import SITE_STAINS
 from tada_client.ledger import read_ledger
+from tada_server.status import read_status
 from tada_sim.cli import app
 from tada_sim.run import simulate
 
@@ -64,7 +65,7 @@ def test_the_coordinator_gets_the_same_scores_from_masked_sums(run):
         for score in SCORES:
             assert summed[stage][score] == pytest.approx(pooled[stage][score], abs=0.05)
     assert all(row.keys() >= SCORES for row in summed["rounds"] + pooled["rounds"])
-    assert "Binary PQ" in server("status", run / "coordinator")
+    assert read_status(run / "coordinator").history[-1].mf1 == summed["rounds"][-1]["mf1"]
     assert "nuclei" in server("inspect", run / "coordinator")
     sent = [entry for entry in read_ledger(run / "sites/site-1") if entry.kind == "vector"]
     assert sent and all("NOT masked" not in entry.description for entry in sent)

@@ -167,6 +167,15 @@ def test_pannuke_as_downloaded():
     assert_expected(found, ("neoplastic", "epithelial"))
 
 
+def test_an_array_among_images_is_a_stray_file():
+    np.save("images.npy", np.zeros((3, 8)))
+    assert [s.name for s in read_samples(DataSettings(data="."))] == [
+        "a.png",
+        "ids.png",
+        "kinds.png",
+    ]
+
+
 def test_a_folder_of_images_instances_and_classes():
     for kind, name in {"images": "a.png", "instances": "ids.png", "classes": "kinds.png"}.items():
         Path("set", kind).mkdir(parents=True)

@@ -1,7 +1,8 @@
 """A folder of images, with a subfolder for each class."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from tada.data import dicom, pannuke
@@ -39,29 +40,36 @@ def walk(root: Path) -> Iterator[str]:
 
 
 def read_folder(root: Path) -> Iterator[Row]:
-    """The images and slides below ``root``. The first folder that is no split names the class."""
-    root = root.absolute()
-    slides: set[tuple[Path, str]] = set()
-    names = list(walk(root))
+    """The images and slides below ``root``; where it has none, PanNuke's stacks of patches."""
+    root, names = root.absolute(), list(walk(root))
+    rows = _images(root, names)
+    if first := next(rows, None):
+        return chain([first], rows)
+    stacks = (name for name in names if name.rpartition("/")[2] == pannuke.IMAGES)
+    return chain(*(pannuke.read_patches(root / name, name, _meaning(name)[1]) for name in stacks))
+
+
+def _images(root: Path, names: Sequence[str]) -> Iterator[Row]:
     companions = Companions(root, names)
+    slides: set[tuple[Path, str]] = set()
     for name in names:
-        path = root / name
-        stack = path.name == pannuke.IMAGES
-        if not (stack or is_image(path)) or _is_mask(path) or companions.has(name):
+        if not is_image(path := root / name) or _is_mask(path) or companions.has(name):
             continue
         if is_dicom(path) and (series := dicom.describe(path).slide):
             if (path.parent, series) in slides:  # each level of a DICOM slide is a file
                 continue
             slides.add((path.parent, series))
-        folders = [part for part in name.split("/")[:-1] if part not in _LC25000_LEVELS]
-        splits = [_SPLITS[part.lower()] for part in folders[:2] if part.lower() in _SPLITS]
-        label = next((part for part in folders if part.lower() not in _SPLITS), "")
-        split = splits[0] if splits else "train"
-        if stack:
-            yield from pannuke.read_patches(path, name, split)
-        else:
-            place = f"{root.name}/{name}"
-            yield Row(name, path, place, label, split=split, masks=companions.masks(name))
+        label, split = _meaning(name)
+        place = f"{root.name}/{name}"
+        yield Row(name, path, place, label, split=split, masks=companions.masks(name))
+
+
+def _meaning(name: str) -> tuple[str, Split]:
+    """The first folder that is no split names the class."""
+    folders = [part for part in name.split("/")[:-1] if part not in _LC25000_LEVELS]
+    splits = [_SPLITS[part.lower()] for part in folders[:2] if part.lower() in _SPLITS]
+    label = next((part for part in folders if part.lower() not in _SPLITS), "")
+    return label, splits[0] if splits else "train"
 
 
 def _is_mask(path: Path) -> bool:
