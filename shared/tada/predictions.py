@@ -1,7 +1,8 @@
 """What a model says about images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -39,10 +40,22 @@ class Predictions:
         return Predictions(self.classes, *(array[index] for array in self._arrays))
 
     @classmethod
-    def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
-        """The rows of one model's ``parts``, one after the other."""
-        columns = zip(*(part._arrays for part in parts), strict=True)
-        return cls(parts[0].classes, *map(np.concatenate, columns))
+    def joined(cls, parts: Iterable["Predictions"]) -> "Predictions":
+        """The rows of one model's ``parts``, one after the other.
+
+        Each part is copied and dropped as it comes. Kept, its small arrays would lie between the
+        freed features that it was made from, and stop the allocator from using that space again.
+        """
+        first = next(rest := iter(parts))
+        buffers = [bytearray() for _ in first._arrays]
+        for part in chain([first], rest):
+            for buffer, array in zip(buffers, part._arrays, strict=True):
+                buffer += array.tobytes()
+        arrays = (
+            np.frombuffer(buffer, like.dtype).reshape(-1, *like.shape[1:])
+            for buffer, like in zip(buffers, first._arrays, strict=True)
+        )
+        return cls(first.classes, *arrays)
 
     @property
     def _arrays(self) -> tuple[np.ndarray, ...]:

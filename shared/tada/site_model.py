@@ -1,7 +1,7 @@
 """The model that a site keeps and predicts with."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -125,11 +125,14 @@ class SiteModel:
     def predict(self, images: Iterable[Image.Image]) -> Predictions:
         """Predict any number of images, holding only a few at a time."""
         pixels, backbone = map(self.preprocessing.pixels, images), self._module.backbone
-        parts = [self.judge(self.weights["adapter/shift"].new_empty(0, self._width))]
-        while batch := list(islice(pixels, IMAGES_AT_ONCE)):
-            features = torch.from_numpy(features_of(backbone, np.stack(batch)))
-            parts.append(self.judge(self.network.standardise(features)))
-        return Predictions.joined(parts)
+
+        def chunks() -> Iterator[Tensor]:
+            yield self.weights["adapter/shift"].new_empty(0, self._width)
+            while batch := list(islice(pixels, IMAGES_AT_ONCE)):
+                features = features_of(backbone, np.stack(batch))
+                yield self.network.standardise(torch.from_numpy(features))
+
+        return Predictions.joined(map(self.judge, chunks()))
 
     def examine(self, samples: Sequence[Sample], cache: Path) -> tuple["Adapted", Predictions]:
         """The features that the head reads, and the predictions. Unreadable images have NaN."""
@@ -154,7 +157,7 @@ class SiteModel:
 
     def judge_all(self, features: Features) -> Predictions:
         """:meth:`judge` a chunk at a time."""
-        return Predictions.joined([self.judge(chunk) for chunk in features.chunks()])
+        return Predictions.joined(map(self.judge, features.chunks()))
 
     @torch.no_grad()
     def judge(self, features: Tensor) -> Predictions:

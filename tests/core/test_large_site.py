@@ -1,6 +1,7 @@
 """A site too large for memory, imitated by lowering the limits."""
 
 import random
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from core.sites import World, accuracy, federate
 
 from tada.adaptation import sampling
 from tada.model import cache, embedding, features
+from tada.predictions import Predictions
 from tada.site_model import SiteModel
 from tada.updates import NOISY_SUMS
 
@@ -82,6 +84,22 @@ def test_clearing_the_cache_between_rounds_only_costs_time(world, monkeypatch):
     expected = learner.predict(state).probabilities
     assert cache.clear(world.cache)
     np.testing.assert_allclose(learner.predict(state).probabilities, expected, atol=1e-4)
+
+
+def test_predictions_of_earlier_chunks_are_not_kept_apart():
+    """Kept until the end, they fragment the heap by a chunk of features each."""
+    made = []
+
+    def parts():
+        for number in range(10):
+            assert sum(array() is not None for array in made) <= 2
+            probabilities, flags = np.full((3, 2), number, np.float32), np.full(3, number % 2, bool)
+            made.append(weakref.ref(probabilities))
+            yield Predictions(("a", "b"), probabilities, probabilities[:, 0] / 2, flags, ~flags)
+
+    joined = Predictions.joined(parts())
+    np.testing.assert_array_equal(joined.probabilities, np.arange(10).repeat(6).reshape(30, 2))
+    np.testing.assert_array_equal(joined.review, np.arange(10).repeat(3) % 2)
 
 
 def test_features_for_labelling_are_read_when_asked_for(world, monkeypatch):
