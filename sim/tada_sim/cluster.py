@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from tada.errors import TadaError
@@ -19,29 +18,49 @@ LOOPBACK = "127.0.0.1"
 OBJECT_STORE_BYTES = 2 * 10**9
 """Room for the messages of one step. Ray would claim three tenths of the memory."""
 
-_QUIET = {"logging_level": logging.ERROR}
+_PASSWORD = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+"""Else any user of the machine could run code through the ports."""
+
+_NO_TIPS = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 
 
 @contextmanager
 def cluster(address: str | None) -> Iterator[str]:
     """Connect Ray to the cluster at ``address``, or to a new one. Yields its ``HOST:PORT``."""
-    with patch.dict(os.environ, {} if address else _password()), TemporaryDirectory() as home:
-        os.environ["RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO"] = "0"  # Else it warns of a future change.
+    variables = _NO_TIPS | ({} if address else _PASSWORD)
+    # Not TMPDIR, which can be too long for the paths of Ray's sockets.
+    scratch = TemporaryDirectory(prefix="tada-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
+    with _environment(**variables), scratch as home:
         ray = require("ray", extra="ray")
         if ray.is_initialized():
             raise TadaError("This program is already connected to Ray. Call ray.shutdown() first.")
-        # Else Ray looks for a route to 8.8.8.8, and listens on that interface. The variable that
-        # sets this is read on import, which the calling program may have done already.
-        ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
+        _read_environment_again()
         try:
             yield _join(address) if address else _start(Path(home))
         finally:
             ray.shutdown()
 
 
-def _password() -> dict[str, str]:
-    """Without one, any user of the machine could run code through the cluster's ports."""
-    return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+@contextmanager
+def _environment(**variables: str) -> Iterator[None]:
+    earlier = {name: os.environ[name] for name in variables.keys() & os.environ.keys()}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(earlier)
+
+
+def _read_environment_again() -> None:
+    """Ray reads it on import, which the calling program may have done already."""
+    import ray
+
+    # Else Ray looks for a route to 8.8.8.8, and listens on that interface.
+    ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
+    ray._config.initialize("")
+    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _start(home: Path) -> str:
@@ -49,7 +68,7 @@ def _start(home: Path) -> str:
     import ray
 
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-    with patch.dict(os.environ, HOME=str(home), PYTHONUSERBASE=site.getuserbase()):
+    with _environment(HOME=str(home), PYTHONUSERBASE=site.getuserbase()):
         started = ray.init(
             "local",
             include_dashboard=False,
@@ -57,7 +76,7 @@ def _start(home: Path) -> str:
             object_store_memory=OBJECT_STORE_BYTES,
             _node_ip_address=LOOPBACK,
             _temp_dir=str(home),
-            **_QUIET,
+            logging_level=logging.ERROR,
         )
     return started["gcs_address"]
 
@@ -67,7 +86,7 @@ def _join(address: str) -> str:
 
     _check_answers(address)
     try:
-        ray.init(address, **_QUIET)
+        ray.init(address, logging_level=logging.ERROR)
     except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
         raise TadaError(
             f"Cannot join the Ray cluster at {address}: {error.__cause__ or error}\nRun this "
