@@ -79,7 +79,9 @@ def nuclei(folder: Path, images: int) -> Iterator[Job]:
     yield "nuclei: run", partial(call, simulator, "run", scenario, "--out", run)
     yield "nuclei: report", partial(report, run)
     site = "--site", run / "sites/site-1/config.yaml"
-    yield "nuclei: check", partial(call, client, "check", *site)
+    numbers = f"--set=class_numbers={dict(enumerate(synthetic.CLASSES, 1))}"
+    call(client, "init", folder / "new", "--name=new", "--data", folder / "source.csv", numbers)
+    yield "nuclei: check", partial(call, client, "check", "--site", folder / "new/config.yaml")
     predict = partial(call, client, "predict", *site, "--out", folder / "found.csv")
     yield "nuclei: predict a table", partial(predict, folder / "source.csv")
     yield "nuclei: predict a slide", partial(predict, slide, "--slide-mpp=0.5")
