@@ -4,31 +4,29 @@ Both start from the same package, in a new process, with one thread and no cache
 is a part of the ``skin`` scenario, which is the setting of TADA's paper.
 """
 
-import csv
 import random
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
+from scenarios import make_scenario, read_csv
 from scoring import test_scores
 from timing import BIN, cost_of
 
 from tada.data import DataSettings, read_samples
-from tada.inference import current_model, predict_samples
+from tada.data.spreadsheet import write_csv
+from tada.inference import predict_samples
 from tada.prepare import prepare
 from tada.site_model import SiteModel
 from tada_sim.scenario import load_scenario
 
 HERE = Path(__file__).resolve().parent
-MAKE = HERE.parents[1] / "shared" / "scenarios" / "make.py"
 IMAGES = 400
 
 
 def adaptation(work: Path) -> dict[str, Any]:
     """CPU seconds; and, outside the timing, macro-F1 on all the scenario's test images."""
-    subprocess.run([sys.executable, MAKE, "skin", "--seed=0", f"--out={work}"], check=True)
-    scenario, package = load_scenario(work / "scenario.yaml"), work / "package.safetensors"
+    scenario, package = load_scenario(make_scenario("skin", 0, work)), work / "package.safetensors"
     assert scenario.source
     prepare(read_samples(scenario.source), scenario, package, cache=work / "source-cache")
     table, site, tuned = work / "part.csv", work / "site", work / "tuned"
@@ -43,7 +41,7 @@ def adaptation(work: Path) -> dict[str, Any]:
 
     test = [s for s in read_samples(DataSettings(data=work / "site-1.csv")) if s.split == "test"]
     models = {
-        "ours": current_model(site),
+        "ours": SiteModel.load(site / "models" / "current.safetensors", site / "packages"),
         "alternative": SiteModel.load(tuned / "model.safetensors", site / "packages"),
     }
     return {
@@ -59,11 +57,7 @@ def adaptation(work: Path) -> dict[str, Any]:
 
 def _write_part(table: Path, part: Path) -> None:
     """All the labelled training rows, and other rows at random."""
-    with table.open(newline="") as file:
-        rows = list(csv.DictReader(file))
+    rows = read_csv(table)
     random.Random(0).shuffle(rows)
     rows.sort(key=lambda row: not (row["label"] and row["split"] == "train"))
-    with part.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]))
-        writer.writeheader()
-        writer.writerows(rows[:IMAGES])
+    write_csv(part, list(rows[0]), (list(row.values()) for row in rows[:IMAGES]))

@@ -40,7 +40,7 @@ def embedding(work: Path) -> dict[str, Any]:
     samples, settings = read_samples(DataSettings(data=folder)), ModelSettings()
     backbone = source_model(settings, None, 0)[0].to(device)
     steps = backbone.preprocessing
-    whole = timm.create_model(settings.backbone, True, img_size=steps.size, num_classes=0)
+    whole: Any = timm.create_model(settings.backbone, True, img_size=steps.size, num_classes=0)
     whole.eval().to(device)
     transform = transforms.Compose(
         [

@@ -57,7 +57,7 @@ def uncertainty(work: Path) -> dict[str, Any]:
 
     torch.manual_seed(0)
     head, train, inputs = nn.Linear(384, CLASSES), torch.randn(2000, 384), torch.randn(10_000, 384)
-    theirs = Laplace(nn.Sequential(nn.Identity(), head), "classification", last_layer_name="1")
+    theirs: Any = Laplace(nn.Sequential(nn.Identity(), head), "classification", last_layer_name="1")
     theirs.fit(DataLoader(TensorDataset(train, torch.randint(CLASSES, (2000,))), 256))
     with torch.no_grad():
         feature_factor = laplace.low_rank(train.T @ train / len(train), 384)

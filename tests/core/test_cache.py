@@ -18,6 +18,9 @@ from tada.model.backbone import Backbone
 from tada.model.device import pick_device
 from tada.model.embedding import embed
 from tada.model.network import Network
+from tada.package import Package
+from tada.recipe import ModelSettings
+from tada.source.model import source_model
 
 
 @pytest.fixture(scope="module")
@@ -129,6 +132,18 @@ def test_int8_features_are_near_the_exact_ones_and_cached_apart(world, tmp_path)
     assert 0 < (found - expected).norm() < 0.05 * expected.norm()
     assert embed(int8.backbone, world.source[7:8], None).features.equal(found[:, 7:8])
     assert embed(exact.backbone, world.source[:20], tmp_path).features.equal(expected)
+
+
+def test_a_packaged_backbone_keeps_the_tables_that_its_weights_do_not_hold(world):
+    settings = ModelSettings(
+        backbone="swin_tiny_patch4_window7_224", pretrained=False, size=32, taps=(0,)
+    )
+    original, _ = source_model(settings, None, seed=0)
+    header = {"backbone": settings.backbone, "taps": settings.taps}
+    weights = {f"backbone/{k}": v.numpy() for k, v in original.model.state_dict().items()}
+    package = Package(world.package.info.model_copy(update=header), weights, "")
+    images = torch.randn(1, 3, 32, 32)
+    assert Backbone.of(package, torch.device("cpu"))(images).equal(original(images))
 
 
 def test_tuning_leaves_the_frozen_backbone_and_the_package_alone(world):

@@ -9,7 +9,7 @@ import timm
 import torch
 from timm.models import VisionTransformer
 from torch import Tensor, nn
-from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.overrides import TorchFunctionMode
 
 from tada.errors import TadaError, did_you_mean
 from tada.model.batches import Batches
@@ -18,6 +18,9 @@ from tada.package import Package
 from tada.preprocessing import Preprocessing
 
 CPU_BATCH, GPU_BATCH = 16, 128
+
+_FILLS = {"kaiming_uniform_", "uniform_", "normal_", "erfinv_", "mul_", "add_", "clamp_"}
+"""What PyTorch and timm initialise weights with."""
 
 
 class Backbone(nn.Module):
@@ -47,7 +50,7 @@ class Backbone(nn.Module):
     def of(cls, package: Package, device: torch.device) -> "Backbone":
         """The backbone in a package. Nothing is downloaded."""
         info = package.info
-        with register_module_parameter_registration_hook(_without_values):
+        with _Uninitialised():
             model = create_model(
                 info.backbone, info.preprocessing.size, pretrained=False, classes=0
             )
@@ -117,9 +120,19 @@ class Backbone(nn.Module):
         return [pooled for patches, prefix in tokens for pooled in (prefix[:, 0], patches.mean(1))]
 
 
-def _without_values(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter:
-    """Spares the random initialisation of weights that are about to be replaced."""
-    return nn.Parameter(parameter.to("meta"))
+class _Uninitialised(TorchFunctionMode):
+    """Skips the random filling of parameters that are about to be replaced.
+
+    The meta device would too, but some models compute tables that no state dict holds.
+    """
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        target = args[0] if args else (kwargs or {}).get("tensor")
+        if isinstance(target, nn.Parameter) and function.__name__ in _FILLS:
+            return target
+        return function(*args, **kwargs or {})
 
 
 def default_config(name: str) -> Any:
