@@ -54,6 +54,11 @@ class Link:
     def __init__(self, folder: Path, settings: SiteConnection) -> None:
         self.identity = Identity.load(folder)
         self.settings = settings
+        if not (folder / KIT).exists():
+            raise TadaError(
+                f"{folder / KIT} is missing, so the coordinator's address is not known. Run "
+                "`tada-client join` with the site's kit. A simulated site has none."
+            )
         kit = Kit.read(folder / KIT)
         self.host = settings.host or kit.host
         self.address = address(self.host, settings.port or kit.port)
