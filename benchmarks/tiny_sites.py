@@ -42,8 +42,8 @@ def write_sites(
         "sites": [{"name": name, "data": f"{name}.csv"} for name in names],
         "model": TINY_MODEL,
     }
-    (path := folder / "scenario.yaml").write_text(yaml.safe_dump(scenario | settings))
-    return path
+    (folder / "scenario.yaml").write_text(yaml.safe_dump(scenario | settings))
+    return folder / "scenario.yaml"
 
 
 def _draw(

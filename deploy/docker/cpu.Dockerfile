@@ -8,7 +8,7 @@ COPY server server
 COPY sim sim
 RUN python -m venv /opt/tada \
     && /opt/tada/bin/pip install --no-cache-dir \
-    --extra-index-url https://download.pytorch.org/whl/cpu ".[all]"
+    --extra-index-url https://download.pytorch.org/whl/cpu ".[dicom,slides,hdf5,onnx,dp]"
 
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/tada /opt/tada

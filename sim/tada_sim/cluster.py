@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from urllib.parse import urlsplit
 
 from tada.errors import TadaError
@@ -34,9 +35,9 @@ def cluster(address: str | None) -> Iterator[str]:
         ray = require("ray", extra="ray")
         if ray.is_initialized():
             raise TadaError("This program is already connected to Ray. Call ray.shutdown() first.")
-        _read_environment_again()
+        _read_environment_again(ray)
         try:
-            yield _join(address) if address else _start(Path(home))
+            yield _join(ray, address) if address else _start(ray, Path(home))
         finally:
             ray.shutdown()
 
@@ -53,20 +54,16 @@ def _environment(**variables: str) -> Iterator[None]:
         os.environ.update(earlier)
 
 
-def _read_environment_again() -> None:
+def _read_environment_again(ray: Any) -> None:
     """Ray reads it on import, which the calling program may have done already."""
-    import ray
-
     # Else Ray looks for a route to 8.8.8.8, and listens on that interface.
     ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
     ray._config.initialize("")
     ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
 
 
-def _start(home: Path) -> str:
+def _start(ray: Any, home: Path) -> str:
     """Ray asks the clouds' metadata addresses where it is, unless its home has this file."""
-    import ray
-
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     with _environment(HOME=str(home), PYTHONUSERBASE=site.getuserbase()):
         started = ray.init(
@@ -81,9 +78,7 @@ def _start(home: Path) -> str:
     return started["gcs_address"]
 
 
-def _join(address: str) -> str:
-    import ray
-
+def _join(ray: Any, address: str) -> str:
     _check_answers(address)
     try:
         ray.init(address, logging_level=logging.ERROR)
