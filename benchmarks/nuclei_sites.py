@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import yaml
 from PIL import Image
+from scenarios import SHARED, read_csv
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "nuclei"
+DATA = SHARED / "data" / "nuclei"
 CLASSES = {1: "other", 2: "inflammatory", 3: "epithelial", 4: "spindle"}
 PARTS = {number: name for number, name in CLASSES.items() if name != "epithelial"}
 FIELDS, HELD_OUT, SHOTS = 9, 2, 10
@@ -46,8 +47,7 @@ def write_scenarios(out: Path, seed: int) -> tuple[Path, Path]:
 
 
 def patches() -> list[Patch]:
-    with (DATA / "index.csv").open(newline="") as file:
-        return list(csv.DictReader(file))
+    return read_csv(DATA / "index.csv")
 
 
 def read(name: str) -> np.ndarray:

@@ -126,7 +126,7 @@ _AS_PUBLISHED = {"guard": False, "training": {"steps": 30, "learning_rate": 1e-3
 
 PRESETS: dict[str, dict[str, Any]] = {
     "sup-only": {
-        "training": {"steps": 30, "learning_rate": 3e-4},
+        "training": {"steps": 10, "learning_rate": 3e-4},
         "losses": {"history": 0},
         "nuclei": {"pastes": 0},
     },
@@ -157,7 +157,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 NUCLEI: dict[str, Any] = {
     "rounds": 3,
     "model": {"backbone": "resnet18.a1_in1k"},
-    "training": {"steps": 20, "batch_size": 256, "learning_rate": 1e-4, "gradients": "backpack"},
+    "training": {"steps": 10, "batch_size": 256, "learning_rate": 1e-4, "gradients": "backpack"},
     "pseudo_labels": {"teacher": "self"},
     "losses": {"dice": 1, "consistency": 0, "contrastive": 0},
 }

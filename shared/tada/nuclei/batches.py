@@ -30,6 +30,7 @@ def pixel_batches(
     generator: torch.Generator,
     *,
     labels_only: bool = False,
+    supervised: bool = True,
 ) -> Iterator[Batch]:
     """A pixel of each of some rows drawn at random, and of some annotated ones.
 
@@ -39,13 +40,15 @@ def pixel_batches(
     Args:
         logits: ``(rows, classes)``, the teacher's.
         pixel_logits: ``(rows, pixels, classes)``, likewise.
+        supervised: If False, annotations only stand in for pseudo-labels.
     """
     rows, settings, size = pool.rows, recipe.pseudo_labels, recipe.training.batch_size
     targets, possible = pseudo_labels(pool, logits), (logits > EXCLUDED).any(0)
-    real, named = (mask.nonzero()[:, 0].cpu() for mask in (~pool.pasted, rows.named))
+    taught_by = rows.named & supervised
+    real, named = (mask.nonzero()[:, 0].cpu() for mask in (~pool.pasted, taught_by))
     free = endless(real[:0] if labels_only else real, size, generator)
     chosen = endless(named, size if labels_only else size // 2, generator)
-    supervision = class_balance(rows.allowed * rows.named[:, None].float(), BALANCE)
+    supervision = class_balance(rows.allowed * taught_by[:, None].float(), BALANCE)
     shares = targets[real].sum(0) if settings.shares == "estimated" else possible.float()
     noise = torch.randn(settings.draws, len(possible), generator=generator).to(logits)
     for drawn, added in zip(free, chosen, strict=True):

@@ -108,7 +108,9 @@ class NucleiTrainer:
                 pixel_batches, recipe=recipe, generator=generator, labels_only=labels_only
             )
             types = draw(pool, logits, pixels, posterior)
-            grounds = draw(ground, inside, inside[:, None], outer)
+            # Outlines without any known background could only teach the foreground to grow.
+            both = bool(ground.rows.labelled_classes.all())
+            grounds = draw(ground, inside, inside[:, None], outer, supervised=both)
             for batch, other in zip(types, grounds, strict=True):
                 found = self._types.terms(now, batch)
                 if len(other.features):
