@@ -61,3 +61,15 @@ def test_no_patient_is_in_two_folds(seed):
     folds = patient_folds(patients, patients % 3, 4)
     assert all(len(folds[patients == patient].unique()) == 1 for patient in patients)
     assert set(folds.tolist()) == {0, 1, 2, 3}
+
+
+def test_classes_that_cluster_only_within_patients_have_no_cohesion():
+    torch.manual_seed(0)
+    patients = torch.arange(40).repeat_interleave(8)
+    features = torch.randn(40, 16)[patients] + 0.01 * torch.randn(320, 16)
+    members = torch.eye(4)[patients % 4]
+    assert neighbours.cohesion(members, neighbours.nearest(features, 5)) > 0.99
+    between = neighbours.nearest(features, 5, patients)
+    assert (patients[between.neighbours] != patients[:, None]).all()
+    assert neighbours.cohesion(members, between) < 0.3
+    assert neighbours.cohesion(members, neighbours.nearest(features, 5, 0 * patients)) <= 0

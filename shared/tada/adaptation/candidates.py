@@ -67,7 +67,8 @@ def with_class_mix(trainer: Trainer, weights: Weights) -> Weights:
     logits, possible = trainer.logits(weights), trainer.possible(weights)
     spread = logits[:, possible].std(0, correction=0).mean().clamp(min=1e-6)
     shares = class_shares(SHARES_SHARPNESS * logits / spread)
-    return weights | {"class/bias": weights["class/bias"] + SHARES_SAY * spread * shares.log()}
+    lean = SHARES_SAY * trainer.pool.breadth * spread * shares.log()
+    return weights | {"class/bias": weights["class/bias"] + lean}
 
 
 def blend(one: Weights, other: Weights, share: float) -> Weights:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from tada.adaptation import candidates, guard
@@ -54,13 +55,15 @@ def _calibrated(trainer: Trainer, model: SiteModel) -> SiteModel:
     """Set the temperature and the flags from the site's training images.
 
     A few labels give too noisy an accuracy, and for the wrong class mix. How often an image's
-    nearest neighbours get its label stands in for it. Where the source knows every class, its own
-    temperature has an equal say.
+    nearest neighbours get its label stands in for it, half of them from other patients. Where the
+    source knows every class, its own temperature has an equal say.
     """
     geometry, package = trainer.pool.geometry, trainer.network.package
     features = trainer.features(model.weights)
     logits = model.logits(features)
-    agreeing = agreement(hard(logits), geometry.graph.neighbours[:, :CALIBRATION_NEIGHBOURS])
+    graphs = geometry.graph, trainer.pool.strangers
+    nearest = torch.cat([graph.neighbours[:, :CALIBRATION_NEIGHBOURS] for graph in graphs], 1)
+    agreeing = agreement(hard(logits), nearest)
     temperature = fit_temperature(logits, agreeing, agreeing.new_ones(len(agreeing)))
     if not trainer.roles.new.any():
         temperature = (temperature * package.info.temperature) ** 0.5
@@ -69,7 +72,7 @@ def _calibrated(trainer: Trainer, model: SiteModel) -> SiteModel:
 
     # Unlabelled images that are unlike the source's and form no clusters may be anything.
     vouched = trainer.pool.named.any() or geometry.resembles(package) is not False
-    if not vouched and cohesion(hard(logits), geometry.graph) < OVERLAPPING:
+    if not vouched and cohesion(hard(logits), trainer.pool.strangers) < OVERLAPPING:
         calibration = Calibration(temperature, review_below, package.info.unfamiliar_above)
         return replace(model, calibration=calibration)
     mean, scale = features.mean(0), spread(features)

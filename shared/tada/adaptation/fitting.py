@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from tada.adaptation.pool import Pool
@@ -26,14 +27,19 @@ BALANCE = 0.5
 
 
 class Fit(NamedTuple):
-    """A ridge penalty, and a factor on the change that it allows.
+    """How a head is fitted to pseudo-labels.
 
-    A high penalty, and averaging over sites, shorten every step. A stride below 2 makes up for
-    that and still converges.
+    Attributes:
+        penalty: A high one keeps an update from remembering single images.
+        stride: A factor on the change. The penalty and the average over sites shorten every step,
+            and a stride below 2 makes up for that and still converges.
+        centred: Leave out each class's mean error. It only widens the margins of the images that
+            were trained on, which is what gives them away.
     """
 
     penalty: float
     stride: float = 1.0
+    centred: bool = False
 
 
 def fit_labels(
@@ -66,9 +72,11 @@ def fit_targets(
     pseudo = losses.pseudo_label * class_balance(targets.probabilities, BALANCE) * targets.trust
     say = torch.where(pool.labelled, losses.supervised * LABEL_WEIGHT, pseudo)
     errors = (LOGIT_GAP * targets.probabilities - classify(weights, adapted)) * targets.possible
-    return moved(
-        weights, *_ridge(pool, weights, adapted).fit(fit.stride * errors, say, fit.penalty)
-    )
+    if fit.centred:
+        members = F.normalize(targets.probabilities * say[:, None], p=1, dim=0)
+        errors = errors - targets.probabilities @ (members.T @ errors)
+    change = _ridge(pool, weights, adapted).fit(fit.stride * errors, say, fit.penalty)
+    return moved(weights, *change)
 
 
 def _ridge(pool: Pool, weights: Weights, adapted: Tensor) -> Ridge:

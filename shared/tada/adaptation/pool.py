@@ -22,6 +22,7 @@ SHRINKAGE = 1.5
 POSTERIOR_RANK = 32
 FOLDS = 5
 NEAR = 0.7
+FEW_PATIENTS = 15
 
 
 class Geometry:
@@ -35,6 +36,7 @@ class Geometry:
     def __init__(self, features: Tensor, *, learn_metric: bool) -> None:
         self.features, self._learn_metric = features, learn_metric
         self.mean, self.spread = features.mean(0), spread(features)
+        self._between: Graph | None = None
 
     @cached_property
     def root(self) -> Tensor:
@@ -70,6 +72,15 @@ class Geometry:
     @cached_property
     def graph(self) -> Graph:
         return nearest(self.ridge.whitened, GRAPH_NEIGHBOURS)
+
+    def graph_between(self, groups: Tensor) -> Graph:
+        """The graph without edges inside ``groups``, which must be the same at every call."""
+        if self._between is None:
+            alone = len(groups.unique()) == len(groups)
+            self._between = (
+                self.graph if alone else nearest(self.ridge.whitened, GRAPH_NEIGHBOURS, groups)
+            )
+        return self._between
 
     def resembles(self, package: Package) -> bool | None:
         """Whether the site's usual image is well within what the source's model knows.
@@ -125,6 +136,20 @@ class Pool:
         """A weight for each label, of mean 1, that makes every class count the same."""
         weights = class_balance(self.labels)
         return weights * self.labelled.float().mean()
+
+    @property
+    def strangers(self) -> Graph:
+        """Each image's nearest neighbours among other patients' images.
+
+        One patient's images resemble each other whatever their classes, so their agreement shows
+        neither that classes cluster nor that predictions are right.
+        """
+        return self.geometry.graph_between(self.patients)
+
+    @property
+    def breadth(self) -> float:
+        """From 0 to 1: how far so many patients can speak for the ones that the site will see."""
+        return 1 / (1 + (FEW_PATIENTS / len(self.patients.unique())) ** 2)
 
     @property
     def thinly_labelled(self) -> bool:

@@ -18,7 +18,7 @@ FOREIGN = (0, 0, 0, 0.2, 0.9)
 TAUGHT = (0, 0, 0.7, 0.7, 0.7)
 SEEDED = (0.1, 0.1, 1, 1, 1)
 """The most that the share can be at each of these cohesions: where the source knows every class;
-the same without labels and far from the source's images; where labels teach new classes; and where
+the same but far from the source's images; where labels teach new classes; and where
 those compete with unlabelled anchors."""
 
 SURE, KEPT = 2.0, 0.8
@@ -39,12 +39,13 @@ def self_trained_share(trainer: Trainer, cautious: Weights, trained: Weights) ->
         if roles.seeded(trained):
             shares = SEEDED
         elif not roles.taught(trained).any():
-            shares = FOREIGN if foreign and not pool.named.any() else KNOWN
+            shares = FOREIGN if foreign else KNOWN
         elif pool.thinly_labelled:
             return 0, "Each class has too few labels to keep self-training on course."
         else:
             shares = TAUGHT
         most = float(np.interp(cohesion, COHESIONS, shares))
+        most *= 1 if shares is SEEDED else pool.breadth
     share = _without_collapse(trainer, cautious, trained, most)
     if share < most:
         sign = "A class began to lose images that were clearly its own"

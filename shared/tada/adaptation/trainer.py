@@ -20,9 +20,9 @@ from tada.recipe import Recipe
 TEST_ROUND, SEED_ROUND = 2, 3
 """When the sites test for unlabelled anchors, and when they seed them."""
 
-SEED_FIT, OWN_FIT, SHARED_FIT = Fit(5), Fit(3), Fit(20, stride=1.7)
-"""How a head is fitted to pseudo-labels. A high penalty keeps an update from remembering single
-images, and keeps a head near the source's where the source knows every class."""
+SEED_FIT, OWN_FIT = Fit(5), Fit(3)
+SHARED_FIT, SEEDED_FIT = Fit(20, stride=1.7), Fit(10, stride=1.7, centred=True)
+"""Where the source knows every class, a site's own round is as cautious as a shared one."""
 
 
 @dataclass(frozen=True)
@@ -128,12 +128,12 @@ class Trainer:
         adapted = adapt(weights, self.features(weights))
         targets = self._teacher.teach(weights, adapted, self.possible(weights), round)
         if self.closed_form:
-            free = self._private and self.roles.taught(weights).any()
-            fit = OWN_FIT if free else SHARED_FIT
+            fit = SEEDED_FIT if self.roles.seeded(weights) else SHARED_FIT
+            fit = OWN_FIT if self._private and self.roles.taught(weights).any() else fit
             weights = fit_targets(self.pool, weights, adapted, targets, self.recipe.losses, fit)
         weights = self._descent.descend(weights, targets, round, labels_only=False)
         logits = classify(weights, adapted).masked_fill(~targets.possible, EXCLUDED)
-        weights |= {"cohesion": cohesion(hard(logits), self.pool.geometry.graph).reshape(1)}
+        weights |= {"cohesion": cohesion(hard(logits), self.pool.strangers).reshape(1)}
         return Step(weights, targets.probabilities, torch.ones_like(self.pool.named))
 
     def _test_anchors(self, weights: Weights) -> Step:

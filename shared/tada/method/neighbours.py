@@ -10,6 +10,8 @@ from torch import Tensor
 BLOCK = 4096
 """Neighbours are sought within blocks of at most this many rows, which keeps the cost linear."""
 
+APART = 3.0
+
 
 class Graph(NamedTuple):
     """Each sample's nearest neighbours, and its cosine with them: both ``(samples, k)``."""
@@ -18,15 +20,22 @@ class Graph(NamedTuple):
     similarity: Tensor
 
 
-def nearest(features: Tensor, k: int) -> Graph:
-    """The ``k`` nearest neighbours by cosine. A lone sample is its own neighbour."""
+def nearest(features: Tensor, k: int, groups: Tensor | None = None) -> Graph:
+    """The ``k`` nearest neighbours by cosine. A lone sample is its own neighbour.
+
+    Args:
+        groups: A sample's own group comes last, with cosines lowered by ``APART``.
+    """
     count, unit = len(features), F.normalize(features)
     blocks = -(-count // BLOCK)
     k = max(1, min(k, count // blocks - 1))
     graph = Graph(features.new_empty(count, k, dtype=torch.long), features.new_empty(count, k))
     for block in range(blocks):
         members = unit[block::blocks]
-        similarity, local = (members @ members.T).fill_diagonal_(-1).topk(k)
+        cosines = members @ members.T
+        if groups is not None:
+            cosines -= APART * (groups[block::blocks, None] == groups[block::blocks])
+        similarity, local = cosines.fill_diagonal_(-2 * APART).topk(k)
         graph.neighbours[block::blocks] = local * blocks + block
         graph.similarity[block::blocks] = similarity
     return graph
@@ -63,7 +72,9 @@ def agreement(members: Tensor, neighbours: Tensor) -> Tensor:
 def cohesion(members: Tensor, graph: Graph) -> Tensor:
     """How often neighbours have the same class: 1 for always, 0 for as often as by chance.
 
-    Where one class has nearly all samples, agreement says little, and 1 is out of reach.
+    Where one class has nearly all samples, agreement says little, and 1 is out of reach. A
+    neighbour from the sample's own group never counts as agreeing.
     """
     chance = members.mean(0).square().sum()
-    return (agreement(members, graph.neighbours).mean() - chance) / (1 - chance).clamp(min=0.3)
+    same = (members[graph.neighbours] * members[:, None]).sum(2)
+    return ((same * (graph.similarity > 1.5 - APART)).mean() - chance) / (1 - chance).clamp(min=0.3)
