@@ -37,10 +37,11 @@ def _gradient_step(source_rank: int, anchor_rank: int) -> dict[str, Any]:
         return torch.autograd.grad(loss, features)[0]
 
     def ours() -> Tensor:
-        residuals = gradients.residuals(F.linear(features, weight, bias), labels)
+        scores, whole, own_rows = gradients.responses(features, weight, source, anchor)
+        residuals = gradients.residuals(scores + bias, labels)
         return backward(
-            gradients.head_coordinates(residuals, features, source),
-            gradients.own_row_coordinates(residuals, features, labels, anchor),
+            gradients.head_coordinates(residuals, whole),
+            gradients.own_row_gradients(residuals, own_rows, labels),
         )
 
     def alternative() -> Tensor:

@@ -41,7 +41,9 @@ def assert_same_values_and_gradients(found, expected, inputs):
 def test_closed_form_matches(seed, oracle, projected):
     head, features, labels, basis = problem(seed)
     basis = basis if projected else None
-    found = gradients.head_coordinates(gradients.residuals(head(features), labels), features, basis)
+    found = gradients.head_coordinates(
+        gradients.residuals(head(features), labels), *gradients.responses(features, basis)
+    )
     expected = gradients.coordinates(oracle(head, features, labels), basis)
     assert_same_values_and_gradients(found, expected, features)
 
@@ -58,7 +60,8 @@ def test_own_row_is_a_row_of_the_whole_gradient():
 def test_own_row_coordinates_are_those_of_that_row():
     head, features, labels, basis = problem(0)
     residuals = gradients.residuals(head(features), labels)
-    found = gradients.own_row_coordinates(residuals, features, labels, basis[:, 0])
+    *_, responses = gradients.responses(features, basis, None, basis[:, 0])
+    found = gradients.own_row_gradients(residuals, responses, labels)
     expected = one_by_one(head, features, labels)[torch.arange(len(labels)), labels] @ basis[:, 0].T
     assert_same_values_and_gradients(found, expected, features)
 
@@ -82,6 +85,6 @@ def test_matching_loss_is_the_same_through_backpack(seed):
         return trajectory.discrepancy(reference, observed)
 
     residuals = gradients.residuals(head(features), labels)
-    closed = loss(gradients.head_coordinates(residuals, features, basis))
+    closed = loss(gradients.head_coordinates(residuals, *gradients.responses(features, basis)))
     general = gradients.coordinates(gradients.backpack_gradients(head, features, labels), basis)
     assert_same_values_and_gradients(closed, loss(general), features)

@@ -82,11 +82,16 @@ class Objective:
                 ),
             }
         if batch.drawn and self._source:
-            terms["cross_domain"] = lambda: self._cross_domain(adapted, batch)
-            terms["cross_class"] = lambda: self._cross_class(adapted, logits, batch)
+            head, bases = self._network.head, (self._source.get("basis"), self._anchor.get("basis"))
+            scores, source, anchor = gradients.responses(adapted, head["weight"], *bases)
+            frozen = scores + head["bias"]
+            terms["cross_domain"] = lambda: self._cross_domain(adapted, frozen, source, batch)
+            terms["cross_class"] = lambda: self._cross_class(logits, anchor, batch)
         return {k: self._weights[k] * term() for k, term in terms.items() if self._weights[k]}
 
-    def _cross_domain(self, adapted: Tensor, batch: Batch) -> Tensor:
+    def _cross_domain(
+        self, adapted: Tensor, logits: Tensor, responses: Tensor, batch: Batch
+    ) -> Tensor:
         """Gradients at the frozen source head, against the source's in this batch's class mix."""
         members = hard(batch.targets) @ self._roles.kinship
         parents, basis = members.argmax(1), self._source.get("basis")
@@ -97,18 +102,16 @@ class Objective:
                 gradients.backpack_gradients(head, adapted, parents), basis
             )
         else:
-            residuals = gradients.residuals(self._network.source_logits(adapted), parents)
-            found = gradients.head_coordinates(residuals, adapted, basis)
+            found = gradients.head_coordinates(gradients.residuals(logits, parents), responses)
         count = members.sum()
         expected = trajectory.mixture(_moments(self._source), members.sum(0) / count.clamp(min=1))
         observed = trajectory.moments(found, members.sum(1, keepdim=True))
         return trajectory.discrepancy(expected, observed)[0] * (count > 1)
 
-    def _cross_class(self, adapted: Tensor, logits: Tensor, batch: Batch) -> Tensor:
+    def _cross_class(self, logits: Tensor, responses: Tensor, batch: Batch) -> Tensor:
         """Each new class's gradients at its own row of the head, against the anchors' average."""
         labels, members = batch.targets.argmax(1), hard(batch.targets)
-        residuals, basis = gradients.residuals(logits, labels), self._anchor.get("basis")
-        found = gradients.own_row_coordinates(residuals, adapted, labels, basis)
+        found = gradients.own_row_gradients(gradients.residuals(logits, labels), responses, labels)
         observed = trajectory.moments(found, members)
         counted = self._roles.new & (members.sum(0) > 1)
         gaps = trajectory.discrepancy(_moments(self._anchor), observed)

@@ -15,30 +15,36 @@ def residuals(logits: Tensor, labels: Tensor) -> Tensor:
     return logits.softmax(1) - F.one_hot(labels, logits.shape[1])
 
 
-def head_coordinates(residuals: Tensor, features: Tensor, basis: Tensor | None) -> Tensor:
-    """``(samples, rank)``: a linear head's gradients along ``basis``, in closed form.
+def responses(features: Tensor, *bases: Tensor | None) -> list[Tensor]:
+    """For each basis ``(*shape, width)``, the features times its rows: ``(samples, *shape)``.
 
-    A gradient is the outer product of residual and features, and is never formed.
+    All come from one matrix product, so that the backward pass is one too. None gives the features.
     """
-    if basis is None:
-        return (residuals[:, :, None] * features[:, None]).flatten(1)
-    responses = (features @ basis.flatten(0, 1).T).unflatten(1, basis.shape[:2])
+    rows = [features[:0].detach() if basis is None else basis.flatten(0, -2) for basis in bases]
+    parts = (features @ torch.cat(rows).T).split([len(some) for some in rows], 1)
+    return [
+        features if basis is None else part.unflatten(1, basis.shape[:-1])
+        for basis, part in zip(bases, parts, strict=True)
+    ]
+
+
+def head_coordinates(residuals: Tensor, responses: Tensor) -> Tensor:
+    """``(samples, rank)``: a linear head's gradients along a basis, from its :func:`responses`.
+
+    A gradient is the outer product of residual and features, and is formed only without a basis.
+    """
+    if responses.ndim == 2:
+        return (residuals[:, :, None] * responses[:, None]).flatten(1)
     return (responses * residuals[:, None]).sum(2)
 
 
 def own_row_gradients(residuals: Tensor, features: Tensor, labels: Tensor) -> Tensor:
     """``(samples, width)``: the row of each gradient that belongs to the sample's own class.
 
-    Unlike whole gradients, these can be compared between classes, and between heads.
+    Unlike whole gradients, these can be compared between classes, and between heads. Given a
+    basis's :func:`responses` in place of the features, it gives the rows' coordinates.
     """
     return residuals.gather(1, labels[:, None]) * features
-
-
-def own_row_coordinates(
-    residuals: Tensor, features: Tensor, labels: Tensor, basis: Tensor | None
-) -> Tensor:
-    """``(samples, rank)``: those rows along ``basis``. Each is a multiple of its features."""
-    return own_row_gradients(residuals, coordinates(features, basis), labels)
 
 
 def coordinates(gradients: Tensor, basis: Tensor | None) -> Tensor:

@@ -111,7 +111,9 @@ def gradient_statistics(
         return {"basis": basis.unflatten(1, sampled.shape[1:]), "spectrum": spectrum}
 
     source = subspace(residuals[some, :, None] * features[some, None], max(1, rank // data.classes))
-    whole = gradients.head_coordinates(residuals, features, source.get("basis"))
+    whole = gradients.head_coordinates(
+        residuals, *gradients.responses(features, source.get("basis"))
+    )
     source |= trajectory.moments(whole, members)._asdict()
     anchor = subspace(rows[some], rank)
     by_class = trajectory.moments(gradients.coordinates(rows, anchor.get("basis")), members)
