@@ -14,11 +14,15 @@ PENALTY = 0.7
 BALANCE = 0.5
 """An annotated nucleus's weight falls with the size of its class to this power."""
 
-HOLD = 4.0
+HOLD, LOOSE_HOLD = 4.0, 0.25
 """How many times the annotated nuclei's weight the others have together, in keeping the head as it
-is between the source's classes."""
+is between the source's classes. They hold less where a class that the source lacks needs room."""
 
 HOLDERS = 1024
+
+RELEASES, RESEMBLANCE = 3, 0.6
+"""Unannotated nuclei of a class that the source lacks must not hold it down. So they are let go, in
+so many passes, if a fit raises them by this share of what it raises the annotated ones."""
 
 
 def fit_annotations(pool: PixelPool, roles: Roles, weights: Weights, copies: int) -> Weights:
@@ -44,15 +48,26 @@ def fit_annotations(pool: PixelPool, roles: Roles, weights: Weights, copies: int
     say = _balanced(families.float(), say)
     holders = (~rows.named & ~pool.pasted).nonzero()[:, 0]
     holders = holders[:: len(holders) // HOLDERS + 1]
-    say[holders] = (HOLD * say.sum() / max(len(holders), 1)).clamp(max=1)
+    fresh = families & F.pad(~roles.inherited, (roles.kinship.shape[1], 0))
+    hold = LOOSE_HOLD if fresh.any() else HOLD
+    say[holders] = (hold * say.sum() / max(len(holders), 1)).clamp(max=1)
     top = torch.zeros_like(change[:1]).repeat(len(known), 1)
     top[known] = _fit(adapted, errors[:, known], say)
+    for _ in range(RELEASES if fresh.any() else 0):
+        say[holders[_resembling(F.linear(adapted, top[:, :-1], top[:, -1]), fresh)[holders]]] = 0
+        top[known] = _fit(adapted, errors[:, known], say)
     parents, new = top.split([roles.kinship.shape[1], len(change)])
     return weights | {
         f"{level}/{name}": weights[f"{level}/{name}"] + part
         for level, found in (("parent", parents), ("class", change + new))
         for name, part in (("weight", found[:, :-1]), ("bias", found[:, -1]))
     }
+
+
+def _resembling(rises: Tensor, members: Tensor) -> Tensor:
+    """The rows that rise, in some column of ``members``, nearly as much as those members."""
+    usual = (rises * members).sum(0) / members.sum(0).clamp(min=1)
+    return ((rises > RESEMBLANCE * usual) & members.any(0)).any(1)
 
 
 def _balanced(labels: Tensor, say: Tensor) -> Tensor:
