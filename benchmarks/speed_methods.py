@@ -72,7 +72,7 @@ def uncertainty(work: Path) -> dict[str, Any]:
         return (head(inputs) / (1 + torch.pi / 8 * variances).sqrt()).softmax(1)
 
     def alternative() -> Tensor:
-        return torch.cat([theirs(batch, link_approx="probit") for batch in inputs.split(64)])
+        return torch.cat([theirs(batch, link_approx="probit") for batch in inputs.split(32)])
 
     return _compared(ours, alternative, repeats=5)
 
