@@ -23,3 +23,4 @@ test: setup
 bench: setup
 	$(BIN)/python benchmarks/accuracy.py --out runs/bench
 	$(BIN)/python benchmarks/stress.py --out runs/bench
+	$(BIN)/python benchmarks/speed.py --out runs/bench/speed.json

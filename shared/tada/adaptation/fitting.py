@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from tada.adaptation.pool import Pool
@@ -33,13 +32,10 @@ class Fit(NamedTuple):
         penalty: A high one keeps an update from remembering single images.
         stride: A factor on the change. The penalty and the average over sites shorten every step,
             and a stride below 2 makes up for that and still converges.
-        centred: Leave out each class's mean error. It only widens the margins of the images that
-            were trained on, which is what gives them away.
     """
 
     penalty: float
     stride: float = 1.0
-    centred: bool = False
 
 
 def fit_labels(
@@ -72,9 +68,6 @@ def fit_targets(
     pseudo = losses.pseudo_label * class_balance(targets.probabilities, BALANCE) * targets.trust
     say = torch.where(pool.labelled, losses.supervised * LABEL_WEIGHT, pseudo)
     errors = (LOGIT_GAP * targets.probabilities - classify(weights, adapted)) * targets.possible
-    if fit.centred:
-        members = F.normalize(targets.probabilities * say[:, None], p=1, dim=0)
-        errors = errors - targets.probabilities @ (members.T @ errors)
     change = _ridge(pool, weights, adapted).fit(fit.stride * errors, say, fit.penalty)
     return moved(weights, *change)
 

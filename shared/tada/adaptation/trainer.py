@@ -21,8 +21,9 @@ TEST_ROUND, SEED_ROUND = 2, 3
 """When the sites test for unlabelled anchors, and when they seed them."""
 
 SEED_FIT, OWN_FIT = Fit(5), Fit(3)
-SHARED_FIT, SEEDED_FIT = Fit(20, stride=1.7), Fit(10, stride=1.7, centred=True)
-"""Where the source knows every class, a site's own round is as cautious as a shared one."""
+SHARED_FIT, SEEDED_FIT = Fit(20, stride=1.7), Fit(70, stride=1.9)
+"""Seeding has already fitted each image closely once, so the rounds after it are held back more.
+Where the source knows every class, a site's own round is as cautious as a shared one."""
 
 
 @dataclass(frozen=True)
