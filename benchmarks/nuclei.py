@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from nuclei_sites import write_scenarios
 from torch import Tensor
 
@@ -97,7 +98,7 @@ def direct(
         state = package.initial_state(taxonomy.leaves, scenario)
         for round in range(1, scenario.rounds + 1):
             parts = [learner.train(state, round).summands() for learner in learners]
-            state = aggregate(state, {key: sum(part[key] for part in parts) for key in parts[0]})
+            state = aggregate(state, {k: np.sum([p[k] for p in parts], 0) for k in parts[0]})
     found = [learner.examine(learner.site_model(state)).matches for learner in learners]
     return Matches.pooled(found).scores(taxonomy.source)
 

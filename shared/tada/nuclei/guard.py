@@ -74,7 +74,8 @@ def _rehearse(trainer: NucleiTrainer, initial: Weights) -> dict[str, Tensor]:
     The shared heads have seen all annotations, so each kind is made again at the site. Only the
     classes that are annotated here compete.
     """
-    rows, answers = trainer.pool.rows, {}
+    rows = trainer.pool.rows
+    answers: dict[str, Tensor] = {}
     for fold in rows.folds():
         blind = trainer.rehearsal(fold)
         fitted = blind.introduce(initial)

@@ -55,7 +55,7 @@ class Body(nn.Module):
         )
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(getattr(config, name)).view(3, 1, 1))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, pixels: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """The encoder's and the decoder's features, finest first, of pixels from 0 to 1."""
@@ -97,11 +97,18 @@ def _encoder(name: str, stages: int, pretrained: bool) -> Any:
     )
     options: dict[str, Any] = {"features_only": True, "out_indices": range(stages)}
     try:
-        reductions = timm.create_model(name, **options).feature_info.reduction()
+        untrained: Any = timm.create_model(name, **options)
     except (RuntimeError, IndexError, AssertionError) as error:
         raise unfit from error
+    reductions = untrained.feature_info.reduction()
     if len(set(reductions)) < stages or STRIDE % reductions[-1]:
         raise unfit
     if default_config(name).fixed_input_size:
         raise unfit
-    return timm.create_model(name, pretrained=pretrained, **options)
+    try:
+        return timm.create_model(name, pretrained=pretrained, **options)
+    except Exception as error:  # the hub's client and timm raise many kinds
+        raise TadaError(
+            f'model.backbone: could not get "{name}" from huggingface.co '
+            f"({str(error).splitlines()[0]}). Check the name and the connection."
+        ) from error

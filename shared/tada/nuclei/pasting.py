@@ -47,7 +47,7 @@ def sheets(
     turns = list(product(cutouts, range(copies)))
     order = rng.permutation(len(turns))
     for start in range(0, len(turns), ACROSS**2):
-        sheet = hosts[rng.integers(len(hosts))].copy()
+        sheet = hosts[int(rng.integers(len(hosts)))].copy()
         instances, rows = np.zeros(sheet.shape[:2], np.int32), []
         for place, index in enumerate(order[start : start + ACROSS**2]):
             cutout, turn = turns[index]
