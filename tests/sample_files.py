@@ -60,6 +60,15 @@ def write_slide(
     return path
 
 
+def damage(slide: Path, level: int, tile: int) -> None:
+    """Spoil one of the stored tiles, which count row by row."""
+    with tifffile.TiffFile(slide) as tiff:
+        offset = tiff.pages[level].dataoffsets[tile]
+    with slide.open("r+b") as file:
+        file.seek(offset)
+        file.write(b"\xff" * 20)
+
+
 def box(left: int, top: int, right: int, bottom: int) -> list[list[int]]:
     return [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
 

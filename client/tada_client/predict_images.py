@@ -8,7 +8,7 @@ from tada.console import console, notices
 from tada.data import DataSettings, Sample, read_samples
 from tada.data.reading import read_to_predict
 from tada.data.results import write_groups, write_predictions
-from tada.data.sample import Tile
+from tada.data.sample import Tile, UnreadableImage
 from tada.data.slide import open_slide
 from tada.inference import predict_samples
 from tada.operating_point import OperatingPoint, score
@@ -95,9 +95,14 @@ def _write_maps(
         if positive:
             heat = f"Probability of {' or '.join(positive)}", score(these, positive)
         write_geojson(path, tiles, these)
+        written.append(path)
         picture = path.with_suffix(".png")
-        write_heat_map(picture, open_slide(samples[rows[0]].path), tiles, these, heat)
-        written += [path, picture]
+        try:
+            write_heat_map(picture, open_slide(samples[rows[0]].path), tiles, these, heat)
+            written.append(picture)
+        except UnreadableImage as error:
+            picture.unlink(missing_ok=True)
+            notices.print(f"Warning: {picture} cannot be drawn. {error}")
     return written
 
 

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from sample_files import PINK, PURPLE, box, write_annotations, write_pictures, write_slide
+from sample_files import PINK, PURPLE, box, damage, write_annotations, write_pictures, write_slide
 
 from tada.data import DataSettings, Scale, read_samples
 from tada.data.annotations import read_annotations
@@ -103,6 +103,16 @@ def test_a_table_can_name_a_tile(slide, tmp_path):
     assert (np.asarray(load_image(inside)) == PURPLE).all()
     with pytest.raises(UnreadableImage, match="outside the slide"):
         load_image(outside)
+
+
+def test_a_damaged_part_of_a_slide_spoils_only_its_own_tiles(slide):
+    damage(slide, level=0, tile=1)
+    for sample in read(slide):
+        if sample.part.x // 512 == 1 and sample.part.y < 512:
+            with pytest.raises(UnreadableImage, match="a part of this slide is damaged"):
+                load_image(sample)
+        else:
+            assert load_image(sample).getpixel((0, 0)) in (PINK, PURPLE)
 
 
 def test_the_forms_of_qupaths_exports(tmp_path):

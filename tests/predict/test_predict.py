@@ -13,7 +13,7 @@ import pytest
 import yaml
 from conftest import TINY
 from PIL import Image
-from sample_files import PINK, PURPLE, write_annotations, write_slide
+from sample_files import PINK, PURPLE, damage, write_annotations, write_slide
 from typer.testing import CliRunner
 
 import tada
@@ -121,6 +121,14 @@ def test_a_slide_gives_a_map_that_is_never_taken_for_labels(config, tmp_path):
     assert [(r["slide"], r["images"]) for r in rows(tmp_path / "s-slides.csv")] == [("s.tif", "6")]
 
     assert {s.label for s in read_samples(DataSettings(data=slide), scale=Scale(64, 1))} == {None}
+
+
+def test_a_damaged_slide_gets_its_map_without_the_picture(config, tmp_path):
+    slide = write_slide(tmp_path / "s.tif", (1200, 900), [(384, 0, 768, 128, PURPLE)])
+    damage(slide, level=0, tile=0)
+    output = client(config, "predict", slide, "--out", tmp_path / "s.geojson", "--mpp", 1)
+    assert [bool(row["label"]) for row in rows(tmp_path / "s.csv")] == [False, True, True]
+    assert "s.png cannot be drawn" in output and (tmp_path / "s.geojson").exists()
 
 
 def test_several_slides_get_a_map_each(config, tmp_path):

@@ -1,6 +1,8 @@
 """Whole slides, read a region at a time with OpenSlide."""
 
 import math
+from bisect import bisect_right
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from PIL import Image
 from tada.data import dicom
 from tada.data.kinds import HAS_OPENSLIDE, SLIDES, TIFFS, is_dicom, suffix
 from tada.data.pixels import as_rgb, check_area
-from tada.data.sample import Tile, UnreadableImage
+from tada.data.sample import Row, Sample, Tile, UnreadableImage
 from tada.extras import require
 
 _BLOCK = 2048
@@ -37,7 +39,7 @@ class Slide:
             self._file = openslide.OpenSlide(path)
         except openslide.OpenSlideError as error:
             raise UnreadableImage(path, f"OpenSlide cannot open this slide ({error})") from error
-        self.path = path
+        self.path, self._downsamples = path, self._file.level_downsamples
         stated = {key.removeprefix("openslide."): v for key, v in self._file.properties.items()}
         width, height = self._file.dimensions
         self._corner = int(stated.get("bounds-x", 0)), int(stated.get("bounds-y", 0))
@@ -50,15 +52,15 @@ class Slide:
         """The tile, white where it overhangs the slide. A very large one comes reduced."""
         if tile.x >= self.size[0] or tile.y >= self.size[1]:
             raise UnreadableImage(self.path, f"the tile {tile} lies outside the slide")
-        level = self._file.get_best_level_for_downsample(tile.side / _ENOUGH)
-        side = round(tile.side / self._file.level_downsamples[level])
+        level, coarseness = self._level(tile.side / _ENOUGH)
+        side = round(tile.side / coarseness)
         check_area(self.path, side, side)
         return self._region(tile.x, tile.y, level, (side, side)).reduce(max(1, side // _ENOUGH))
 
     def overview(self, step: float, size: tuple[int, int]) -> np.ndarray:
         """``(height, width, 3)`` means over squares of ``step`` pixels, in bounded memory."""
-        level = self._file.get_best_level_for_downsample(step)
-        ratio = step / self._file.level_downsamples[level]
+        level, coarseness = self._level(step)
+        ratio = step / coarseness
         stride = max(1, int(_BLOCK / ratio))
         picture = Image.new("RGB", size)
         for top in range(0, size[1], stride):
@@ -76,8 +78,7 @@ class Slide:
 
         A pixel is the same in every window, since the filter sees beyond the window's sides.
         """
-        level = self._file.get_best_level_for_downsample(step * 1.001)
-        coarseness = self._file.level_downsamples[level]
+        level, coarseness = self._level(step * 1.001)
         ratio = step / coarseness
         start, end = np.multiply((left, top), ratio), np.add((left, top), size) * ratio
         reach = math.ceil(2 * max(ratio, 1))
@@ -89,9 +90,25 @@ class Slide:
         region = self._region(x, y, level, (width, height))
         return np.array(region.resize(size, Image.Resampling.BICUBIC, box))
 
+    def _level(self, step: float) -> tuple[int, float]:
+        """The coarsest level whose pixels are no larger than ``step``, and their side."""
+        level = max(bisect_right(self._downsamples, step) - 1, 0)
+        return level, self._downsamples[level]
+
     def _region(self, x: int, y: int, level: int, size: tuple[int, int]) -> Image.Image:
+        """Once OpenSlide has met a damaged part, it refuses every call until it is opened anew."""
+        openslide = require("openslide", extra="slides")
         corner = self._corner[0] + x, self._corner[1] + y
-        return as_rgb(self._file.read_region(corner, level, size))
+        with suppress(openslide.OpenSlideError):
+            return as_rgb(self._file.read_region(corner, level, size))
+        try:
+            fresh = openslide.OpenSlide(self.path)
+            region = fresh.read_region(corner, level, size)
+        except openslide.OpenSlideError as error:
+            cause = f"a part of this slide is damaged ({error})"
+            raise UnreadableImage(self.path, cause) from error
+        self._file = fresh
+        return as_rgb(region)
 
 
 def open_slide(path: Path) -> Slide:
@@ -103,6 +120,11 @@ def open_slide(path: Path) -> Slide:
 @lru_cache(maxsize=8)
 def _open(path: Path, modified: int, size: int) -> Slide:
     return Slide(path)
+
+
+def is_whole_slide(image: Row | Sample) -> bool:
+    """A slide, and not one of its tiles."""
+    return image.part is None and is_slide(image.path)
 
 
 def is_slide(path: Path) -> bool:
