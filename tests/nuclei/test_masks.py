@@ -82,6 +82,13 @@ def test_mask_images_however_they_are_saved():
         assert_expected(nuclei(f"a.png,{cells}"))
 
 
+@pytest.mark.parametrize("cells", ["ids.png,two.npy", "ids.png,z.npy#1", "z.npy#0,z.npy#1"])
+def test_classes_from_a_channel_or_a_stack(cells):
+    np.save("two.npy", np.dstack([INSTANCES, CLASSES]))
+    np.save("z.npy", np.stack([INSTANCES, CLASSES]))
+    assert_expected(nuclei(f"a.png,{cells}"))
+
+
 def test_a_nucleus_has_the_class_of_most_of_its_pixels():
     classes = CLASSES.copy()
     classes[3:5, 2:10], classes[12:, 20:] = 2, 0
@@ -138,6 +145,15 @@ def test_consep_as_downloaded():
     assert (test.split, train.split, train.label) == ("test", "train", None)
     assert_expected(found := load_field(train, SCALE)[1], ("malignant epithelial", "inflammatory"))
     assert found.complete and "endothelial" in test.labels
+
+
+def test_an_image_does_not_take_the_annotation_of_its_namesake():
+    for case in ("set/a", "set/b"):
+        Path(case).mkdir(parents=True)
+        Image.open("a.png").save(f"{case}/1.png")
+    savemat("set/a/1.mat", {"inst_map": INSTANCES})
+    annotated, other = read_samples(DataSettings(data="set"), task="nuclei")
+    assert annotated.masks and not other.masks
 
 
 def test_lizard_as_downloaded():

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from tada.data import geojson
+from tada.data.companions import drawing_beside
 from tada.data.slide import Slide
 from tada.errors import TadaError
 from tada.taxonomy import class_key
@@ -28,13 +29,10 @@ class Region(NamedTuple):
 
 
 def of_slide(slide: Slide, named: Path | None) -> list[Region]:
-    """The annotations in ``named``; else, for ``a.svs``, in ``a.svs.geojson`` or ``a.geojson``."""
+    """The annotations in ``named``; else those beside the slide."""
     if named and not named.is_file():
         raise TadaError(f"{named}, the annotations of {slide.path.name}: there is no such file.")
-    beside = (
-        slide.path.with_name(f"{stem}.geojson") for stem in (slide.path.name, slide.path.stem)
-    )
-    path = named or next(filter(Path.is_file, beside), None)
+    path = named or drawing_beside(slide.path)
     return read_annotations(path, slide.size) if path else []
 
 

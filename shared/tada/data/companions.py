@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from os.path import commonprefix
 from pathlib import Path
 
@@ -22,6 +23,7 @@ class Companions:
         self._drawn = {name for name in names if name.endswith(".geojson")}
         self._matlab: dict[str, list[str]] = defaultdict(list)
         self._masks: dict[tuple[str, str, str], str] = {}
+        self._namesakes: dict[str, list[str]] = defaultdict(list)
         for name in names:
             if suffix(name) == ".mat":
                 self._matlab[_parts(name)[2]].append(name)
@@ -29,6 +31,9 @@ class Companions:
                 above, folder, _ = parts = _parts(name)
                 if folder in ("instances", "classes") and (root / above / "images").is_dir():
                     self._masks[parts] = name
+        for name in names if self._matlab else ():
+            if not self.has(name):
+                self._namesakes[name.rpartition("/")[2]].append(name)
 
     def has(self, name: str) -> bool:
         """Whether the file is a mask, or a picture with the nuclei drawn in, and so no image."""
@@ -44,18 +49,25 @@ class Companions:
         if instances := self._masks.get((above, "instances", stem)):
             classes = self._masks.get((above, "classes", stem))
             return Masks(self._root / instances, self._root / classes if classes else None)
-        found = [drawn for drawn in _drawings(name) if drawn in self._drawn] or sorted(
-            self._matlab.get(stem, ()),
-            key=lambda other: -len(commonprefix([name, other])),  # noqa: RUF071
-        )
-        return Masks(self._root / found[0]) if found else None
+        found = next(filter(self._drawn.__contains__, _drawings(name)), None) or self._mat(name)
+        return Masks(self._root / found) if found else None
+
+    def _mat(self, name: str) -> str | None:
+        """The nearest of this name, unless another image of this name is nearer to it."""
+        files = self._matlab.get(_parts(name)[2], ())
+        if not (found := max(files, key=partial(_nearness, name), default=None)):
+            return None
+        nearest = max(_nearness(found, other) for other in self._namesakes[name.rpartition("/")[2]])
+        return found if _nearness(found, name) == nearest else None
 
 
-def beside(image: Path) -> Masks | None:
-    """The GeoJSON beside a single image or slide."""
-    return next(
-        (Masks(p) for p in map(image.with_name, _drawings(image.name)) if p.is_file()), None
-    )
+def drawing_beside(image: Path) -> Path | None:
+    """For ``a.svs``, the file ``a.svs.geojson`` or else ``a.geojson``."""
+    return next(filter(Path.is_file, map(image.with_name, _drawings(image.name))), None)
+
+
+def _nearness(name: str, other: str) -> int:
+    return len(commonprefix([name, other]))  # noqa: RUF071
 
 
 def _drawings(name: str) -> tuple[str, str]:

@@ -8,16 +8,16 @@ from pathlib import Path
 
 from tada.console import notices, progress
 from tada.data import annotations, dicom, edits, pannuke, pcam
-from tada.data.companions import beside
+from tada.data.companions import drawing_beside
 from tada.data.folder import check_depth, read_folder
 from tada.data.images import reading
 from tada.data.kinds import is_dicom, is_image, suffix
 from tada.data.labels import NO_LABEL, Spellings
 from tada.data.limits import MAX_SAMPLES
 from tada.data.masks.classes import with_classes
-from tada.data.sample import Row, Sample, Scale, UnreadableImage
+from tada.data.sample import Masks, Row, Sample, Scale, UnreadableImage
 from tada.data.settings import DataSettings
-from tada.data.slide import is_slide, open_slide
+from tada.data.slide import is_slide, is_whole_slide, open_slide
 from tada.data.table import names_masks, read_table
 from tada.data.tiling import image_zoom, tile_side, tissue_tiles
 from tada.errors import TadaError
@@ -68,7 +68,8 @@ def read_rows(settings: DataSettings, *, masks: bool | None = False) -> list[Row
     elif suffix(data.name) == ".npy":
         listed = _chosen(pannuke.read_patches(data.absolute(), data.name), settings)
     elif is_image(data):
-        listed = [Row(data.name, data.absolute(), data.name, masks=beside(data.absolute()))]
+        drawn = drawing_beside(data.absolute())
+        listed = [Row(data.name, data.absolute(), data.name, masks=Masks(drawn) if drawn else None)]
     else:
         masks = names_masks(settings) if masks is None else masks
         listed = read_table(settings, masks=masks)
@@ -94,7 +95,7 @@ def with_tiles(
     rows: Sequence[Row], settings: DataSettings, scale: Scale | None, *, annotated: bool
 ) -> list[Row]:
     """Replace each slide by its tiles. One that gives none stays, as an unreadable image."""
-    slides = {i for i, row in enumerate(rows) if row.part is None and is_slide(row.path)}
+    slides = {i for i, row in enumerate(rows) if is_whole_slide(row)}
     if not slides:
         return list(rows)
     if scale is None:

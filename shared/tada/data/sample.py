@@ -51,6 +51,7 @@ class Masks(NamedTuple):
         complete: Whether every nucleus is outlined; None if the user has not said.
         numbers: The name of each class number.
         spellings: Each class in the masks that is not ignored, and the class that it means.
+        class_part: The index into a stack of class masks, if it is not ``part``.
     """
 
     instances: Path
@@ -59,6 +60,7 @@ class Masks(NamedTuple):
     complete: bool | None = None
     numbers: tuple[tuple[int, str], ...] = ()
     spellings: tuple[tuple[str, str | None], ...] = ()
+    class_part: int | None = None
 
 
 class Row(NamedTuple):

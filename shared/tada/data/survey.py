@@ -12,7 +12,7 @@ from tada.data.images import load_image, reading
 from tada.data.reading import as_samples, read_rows
 from tada.data.sample import Sample, UnreadableImage
 from tada.data.settings import DataSettings
-from tada.data.slide import is_slide, open_slide
+from tada.data.slide import is_whole_slide, open_slide
 from tada.wording import counted
 
 
@@ -74,7 +74,7 @@ def survey(
             try:
                 if sample.problem:
                     raise UnreadableImage(sample.path, sample.problem)
-                if sample.part is None and is_slide(sample.path):
+                if is_whole_slide(sample):
                     slides += 1
                     warnings += _check_slide(sample.path, drawn.get(sample.path), settings)
                 elif decode or not os.path.isfile(sample.path):  # noqa: PTH113

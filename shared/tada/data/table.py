@@ -132,12 +132,14 @@ def _masks(
     if complete and class_key(complete) not in _ANSWERS:
         raise TadaError(f'{place}: `complete` is "{complete}". Write true or false.')
     file, index = _with_part(instances)
+    class_file, class_index = _with_part(classes)
     index = part if index is None else index
     return Masks(
         locator.find(file, place),
-        locator.find(_with_part(classes)[0], place) if classes else None,
+        locator.find(class_file, place) if classes else None,
         index if isinstance(index, int) else None,
         _ANSWERS.get(class_key(complete)),
+        class_part=class_index if isinstance(class_index, int) else None,
     )
 
 

@@ -55,9 +55,11 @@ def read(masks: Masks, size: tuple[int, int]) -> tuple[Nuclei, bool | None]:
 
         instances = label(instances, np.ones((3, 3)))[0]
     source, classes = masks.classes or masks.instances, maps.classes
-    if masks.classes and masks.classes != masks.instances:
+    part = masks.part if masks.class_part is None else masks.class_part
+    if (source, part) != (masks.instances, masks.part):
         with reading(source):
-            classes = _maps(source, masks.part).instances
+            other = _maps(source, part)
+        classes = other.instances if other.classes is None else other.classes
     votes = np.zeros(instances.max(), int)
     if classes is not None:
         votes = _commonest(instances, _checked(classes, source, size), source)

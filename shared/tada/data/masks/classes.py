@@ -9,7 +9,7 @@ from tada.data.labels import Spellings
 from tada.data.masks import drawn, read_masks
 from tada.data.sample import Masks, Row, Sample, Tile, UnreadableImage
 from tada.data.settings import DataSettings
-from tada.data.slide import is_slide, open_slide
+from tada.data.slide import is_whole_slide, open_slide
 from tada.taxonomy import class_key
 
 
@@ -50,7 +50,7 @@ def _opened(sample: Sample, settings: DataSettings) -> tuple[Sample, list[str]]:
         numbers=tuple(settings.class_numbers.items()),
     )
     try:
-        if isinstance(sample.part, Tile) or (sample.part is None and is_slide(sample.path)):
+        if isinstance(sample.part, Tile) or is_whole_slide(sample):
             return _on_slide(sample, masks)
         nuclei, complete = read_masks(masks, load_image(sample).size)
     except UnreadableImage as error:
