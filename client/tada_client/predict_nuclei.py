@@ -32,7 +32,7 @@ def find_nuclei(
     """
     table = table_for(out)
     folder = table.with_name(f"{table.stem}-nuclei")
-    samples = read_inputs(settings, model.preprocessing.scale, folder)
+    samples = read_inputs(settings, model.preprocessing.scale)
     files = None if counts_only else plan_files(samples, folder)
     if out != table:
         if not files or len(files) > 1 or out.suffix.lower() == ".png":

@@ -84,9 +84,8 @@ class Segmenter:
         from tada.nuclei.predicting import plan_files, predict_nuclei, read_inputs
 
         reading = _reading({"data": data, **settings}, "predict_data")
-        folder = Path(out) if out else None
-        samples = read_inputs(reading, self._model.preprocessing.scale, folder)
-        files = plan_files(samples, folder) if folder else None
+        samples = read_inputs(reading, self._model.preprocessing.scale)
+        files = plan_files(samples, Path(out)) if out else None
         findings, _ = predict_nuclei(self._model, samples, reading, files)
         return [sample.name for sample in samples], findings
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from sample_files import GLASS, PINK, write_slide
+from sample_files import GLASS, PINK, damage, write_slide
 from scipy import ndimage
 
 from tada import Segmenter, TadaError
@@ -155,13 +155,16 @@ def test_each_image_gets_files_of_its_own_and_users_files_are_safe(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True)
         Image.new("RGB", (9, 9), RED).save(tmp_path / name, "PNG")
     (tmp_path / "in/broken.png").write_bytes(b"no")
-    for _ in range(2):  # The second time, the first one's pictures are in the folder.
-        names, findings = model().predict_data(tmp_path / "in", tmp_path / "in/out")
+    for out in ("in/out", "in/out", "in/other"):  # The first one's pictures are in the folder.
+        names, findings = model().predict_data(tmp_path / "in", tmp_path / out)
         assert names == ["broken.png", "x/a.png", "y/A.png"]
     assert findings.seen.tolist() == [False, True, True]
     assert len(list((tmp_path / "in/out").glob("*.geojson"))) == 2
     with pytest.raises(TadaError, match="not of an earlier prediction"):
         model().predict_data(tmp_path / "in", tmp_path / "mine")
+    (tmp_path / "in/out/a.geojson").write_text('{"features": ["corrected in QuPath"]}')
+    with pytest.raises(TadaError, match=r"a\.geojson has been edited"):
+        model().predict_data(tmp_path / "in", tmp_path / "in/out")
 
 
 @pytest.mark.parametrize(("step", "shape"), [(1, (8000, 7000)), (2, (2400, 1000))])
@@ -209,3 +212,10 @@ def test_a_slide_of_glass_says_so(tmp_path):
     path = write_slide(tmp_path / "s.tif", (2048, 2048), [(0, 0, 1, 1, GLASS)])
     with pytest.raises(TadaError, match="no tissue"):
         model().predict_data(path)
+
+
+def test_a_slide_whose_overview_is_damaged_says_so(tmp_path):
+    path = write_slide(tmp_path / "s.tif", (8192, 8192), [(0, 0, 100, 100, PINK)])
+    damage(path, level=1, tile=15)
+    with pytest.raises(TadaError, match="a part of this slide is damaged"):
+        model().predict_data(path, tmp_path / "out")

@@ -12,6 +12,7 @@ import tifffile
 from PIL import Image, ImageDraw
 
 from tada.data import geojson
+from tada.errors import TadaError
 from tada.files import Format, replacing
 from tada.nuclei.findings import count_by_class
 from tada.nuclei.instances import Nuclei
@@ -35,6 +36,14 @@ class Files(NamedTuple):
     def named(cls, folder: Path, stem: str, *, tiff: bool) -> "Files":
         masks = (f"{stem}-{kind}.{'tif' if tiff else 'png'}" for kind in ("instances", "classes"))
         return cls(*(folder / name for name in (*masks, f"{stem}.geojson", f"{stem}-overlay.png")))
+
+
+def check_outlines(path: Path) -> None:
+    """Refuse to replace outlines that a person has corrected: QuPath drops the format's name."""
+    if path.exists():
+        with path.open("rb") as file:
+            if OUTLINES.name.encode() not in file.read(200):
+                raise TadaError(f"{path} has been edited since it was predicted. Move it away.")
 
 
 def write_image(files: Files, image: Image.Image, nuclei: Nuclei, classes: Sequence[str]) -> Files:

@@ -13,14 +13,14 @@ from tada.data.images import load_image, reading
 from tada.data.reading import as_samples, read_rows, zoomed_samples
 from tada.data.sample import Sample, Scale, UnreadableImage
 from tada.data.settings import DataSettings
-from tada.data.slide import is_slide, open_slide
+from tada.data.slide import is_whole_slide, open_slide
 from tada.errors import TadaError
 from tada.files import Format
 from tada.nuclei.fields import zoomed
 from tada.nuclei.findings import Findings, count_by_class
 from tada.nuclei.instances import Nuclei
 from tada.nuclei.metrics import Matches
-from tada.nuclei.outputs import Files, write_image, write_slide
+from tada.nuclei.outputs import Files, check_outlines, write_image, write_slide
 from tada.nuclei.slides import Scan
 from tada.nuclei.tiles import Nucleus, segment_image
 
@@ -31,11 +31,13 @@ LEGEND = Format("class numbers", 1)
 LEGEND_NAME = "class-numbers.json"
 
 
-def read_inputs(settings: DataSettings, scale: Scale, folder: Path | None = None) -> list[Sample]:
-    """The images and whole slides of the data, but for those that were written into ``folder``."""
+def read_inputs(settings: DataSettings, scale: Scale) -> list[Sample]:
+    """The images and whole slides of the data, but for the pictures of earlier predictions."""
     rows = [row._replace(label="", split="test") for row in read_rows(settings)]
-    if folder and settings.data.is_dir() and (folder / LEGEND_NAME).exists():
-        rows = [row for row in rows if folder.absolute() != row.path.parent] or rows
+    if settings.data.is_dir():
+        folders = {row.path.parent for row in rows}
+        written = {folder for folder in folders if (folder / LEGEND_NAME).exists()}
+        rows = [row for row in rows if row.path.parent not in written] or rows
     return zoomed_samples(as_samples(rows, settings), settings, scale)
 
 
@@ -50,7 +52,8 @@ def plan_files(samples: Sequence[Sample], folder: Path) -> list[Files]:
         while stem.casefold() in taken:
             stem += f"-{row}"
         taken.add(stem.casefold())
-        planned.append(Files.named(folder, stem, tiff=_is_whole_slide(sample)))
+        planned.append(Files.named(folder, stem, tiff=is_whole_slide(sample)))
+        check_outlines(planned[-1].outlines)
     return planned
 
 
@@ -84,7 +87,7 @@ def predict_nuclei(
             yield nucleus
 
     def find(row: int, sample: Sample) -> None:
-        if _is_whole_slide(sample):
+        if is_whole_slide(sample):
             with reading(sample.path):
                 scan = Scan(open_slide(sample.path), model.preprocessing.scale, settings)
             stream = counting(row, scan.nuclei(model.segment))
@@ -115,7 +118,3 @@ def predict_nuclei(
     seen, totals = ~np.isin(np.arange(len(samples)), list(unreadable)), counts.sum(axis=1)
     confidence = trust / np.where(totals, totals, np.nan)
     return Findings(classes, counts, seen, confidence, Matches.none(classes)), unreadable
-
-
-def _is_whole_slide(sample: Sample) -> bool:
-    return sample.part is None and is_slide(sample.path)
