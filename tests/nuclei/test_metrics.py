@@ -10,7 +10,9 @@ from tada.nuclei.findings import Findings
 from tada.nuclei.instances import Nuclei
 from tada.nuclei.metrics import Matches, class_scores, overall_scores
 from tada.privacy.settings import Privacy
-from tada.report.results import compare
+from tada.recipe import Recipe
+from tada.report.page import write_page
+from tada.report.results import compare, describe_run
 from tada.scoring import NUCLEI
 from tada_client.policy import Policy
 
@@ -124,6 +126,16 @@ def test_intervals_resample_patients_and_survive_saving(tmp_path):
     assert results["change"]["interval"] == pytest.approx([low - 25, high - 25], abs=0.011)
     assert results["after"]["classes"]["b"]["predicted_as"] == [0, 6, 0, 6]
     assert compare(bad, good, {}, [], NUCLEI)["after"]["intervals"]["mf1"] is None
+
+
+def test_a_report_on_test_nuclei_without_classes_has_the_binary_score(tmp_path):
+    matches = Matches.pooled([Matches.between(row("11.22", None, None), row("11...", "a"))] * 6)
+    results = describe_run("simulation", "x", Recipe(task="nuclei"), "0" * 64)
+    results |= compare(matches, matches, {1: matches}, ["a"], NUCLEI)
+    results |= {"classes": ["a"], "sites": {}, "notes": []}
+    write_page(tmp_path, results, views=[], before=matches, after=matches)
+    page = (tmp_path / "report.html").read_text()
+    assert "<b>66.7</b>" in page and "Confusion" not in page
 
 
 def released(patients_with_b: int, patients: int, **privacy) -> np.ndarray | None:
