@@ -1,6 +1,5 @@
 """A site's models: every one that it has had, and the one in use."""
 
-import hashlib
 import shutil
 from dataclasses import asdict, dataclass
 from datetime import datetime
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tada.errors import TadaError
-from tada.files import Format, replacing
+from tada.files import Format, digest_of, replacing
 from tada.inference import current_model
 from tada.recipe import Recipe
 from tada.settings import validate
@@ -80,14 +79,14 @@ class Models:
         return [Version(**fields) for fields in HISTORY.read_json(self._history)["models"]]
 
     def in_use(self) -> Version | None:
-        digest = _digest(self.current) if self.current.exists() else None
+        digest = digest_of(self.current) if self.current.exists() else None
         return next((version for version in self.versions() if version.digest == digest), None)
 
     def add(
         self, draft: Path, *, origin: str, kept: str, labels: int, macro_f1: float | None
     ) -> Version:
         """Move a model file into the history and use it. A model seen before keeps its number."""
-        versions, digest = self.versions(), _digest(draft)
+        versions, digest = self.versions(), digest_of(draft)
         number = next((v.number for v in versions if v.digest == digest), len(versions) + 1)
         draft.replace(self._path(number))
         if number > len(versions):
@@ -103,7 +102,7 @@ class Models:
             raise TadaError(
                 f"{self.folder} has no model {number}. `tada-client models` lists them."
             )
-        if not path.exists() or _digest(path) != versions[number - 1].digest:
+        if not path.exists() or digest_of(path) != versions[number - 1].digest:
             raise TadaError(f"{path} is missing or damaged. Restore it, or use another model.")
         with replacing(self.current) as draft:
             shutil.copyfile(path, draft)
@@ -121,8 +120,3 @@ def current_classifier(site: Path, device: str, limit: str, instead: str) -> "Si
     if not isinstance(model, SiteModel):
         raise TadaError(f"{limit}, and this site's model finds nuclei. {instead}")
     return model
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -31,7 +31,7 @@ class Grade(StrEnum):
     SKIPPED = "skipped"
 
 
-Findings = Iterator[tuple[Grade, str]]
+Verdicts = Iterator[tuple[Grade, str]]
 
 
 def examine(site: Site) -> Iterator[tuple[str, Grade, str]]:
@@ -57,7 +57,7 @@ def examine(site: Site) -> Iterator[tuple[str, Grade, str]]:
 
 
 def _graded(
-    topic: str, check: Callable[[Site], Findings], site: Site
+    topic: str, check: Callable[[Site], Verdicts], site: Site
 ) -> Iterator[tuple[str, Grade, str]]:
     try:
         for grade, text in check(site):
@@ -66,7 +66,7 @@ def _graded(
         yield topic, Grade.FAILED, str(error)
 
 
-def _data(site: Site) -> Findings:
+def _data(site: Site) -> Verdicts:
     plan, privacy = Membership.load(site.folder).plan, site.config.privacy
     package = site.package_path(plan.package) if plan else None
     known = Package.load(package).taxonomy.known if package and package.exists() else ()
@@ -94,13 +94,13 @@ def _data(site: Site) -> Findings:
         yield Grade.WARNING, f"With under {privacy.min_patients} patients, the site shares nothing."
 
 
-def _device(site: Site) -> Findings:
+def _device(site: Site) -> Verdicts:
     from tada.model.device import pick_device
 
     yield Grade.OK, str(pick_device(site.config.device))
 
 
-def _disk(site: Site) -> Findings:
+def _disk(site: Site) -> Verdicts:
     for folder in (site.folder, site.config.cache):
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -118,7 +118,7 @@ def _disk(site: Site) -> Findings:
         yield Grade.OK, f"{free:,.0f} GB free for {folder}"
 
 
-def _certificate(site: Site) -> Findings:
+def _certificate(site: Site) -> Verdicts:
     identity = Identity.load(site.folder)
     if identity.member.expired:
         raise TadaError(f"The {renewal_notice(identity)}")
@@ -138,7 +138,7 @@ def _is_exposed(path: Path) -> bool:
     return bool(path.stat().st_mode & 0o077)
 
 
-def _name_lookup(site: Site) -> Findings:
+def _name_lookup(site: Site) -> Verdicts:
     link = Link(site.folder, site.config.connection)
     host = link.proxy.host if link.proxy else link.host
     try:
@@ -152,13 +152,13 @@ def _name_lookup(site: Site) -> Findings:
     yield Grade.OK, f"{role} {host} is at {found[0][4][0]}"
 
 
-def _connection(site: Site) -> Findings:
+def _connection(site: Site) -> Verdicts:
     link = Link(site.folder, site.config.connection)
     link.probe()
     yield Grade.OK, f"{link.address} proved who it is, accepts this site, and runs the same release"
 
 
-def _clock(site: Site) -> Findings:
+def _clock(site: Site) -> Verdicts:
     lead = Link(site.folder, site.config.connection).probe()
     if not -CLOCK_LAG < lead < CLOCK_LEAD:
         raise clock_error(lead)

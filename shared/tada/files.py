@@ -1,5 +1,6 @@
 """Writing files whole or not at all, and the versioned formats that everything is stored in."""
 
+import hashlib
 import json
 import os
 import secrets
@@ -39,6 +40,12 @@ def write_whole(path: Path, content: bytes | str, *, private: bool = False) -> N
     """Write ``content`` (text as UTF-8) so that a crash leaves the old file or the new one."""
     with replacing(path, private=private) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def digest_of(path: Path) -> str:
+    """The file's SHA-256."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @dataclass(frozen=True)

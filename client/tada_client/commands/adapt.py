@@ -9,16 +9,16 @@ from rich.table import Table
 
 from tada.console import console
 from tada.errors import TadaError
+from tada_client.commands.options import SiteOption
 
 app = typer.Typer()
 
-SiteFile = Annotated[Path, typer.Option("--site", help="The site's config.yaml.")]
 PLACES_SHOWN = 5
 
 
 @app.command()
 def adapt(
-    config: SiteFile,
+    config: SiteOption,
     package: Annotated[
         Path | None, typer.Option(help="A source package. By default, that of the model in use.")
     ] = None,
@@ -74,7 +74,7 @@ def adapt(
 
 @app.command()
 def label(
-    config: SiteFile,
+    config: SiteOption,
     port: Annotated[int, typer.Option(min=0, max=65535, help="By default, any free port.")] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
 ) -> None:
@@ -101,7 +101,7 @@ def label(
 
 @app.command()
 def models(
-    config: SiteFile,
+    config: SiteOption,
     use: Annotated[
         int | None, typer.Option(metavar="NUMBER", help="Predict with this model from now on.")
     ] = None,
@@ -145,7 +145,7 @@ def forget(
     patient: Annotated[
         str, typer.Argument(help="The patient's id; for an image without one, its path.")
     ],
-    config: SiteFile,
+    config: SiteOption,
 ) -> None:
     """Remove a patient from the cache, the labels, the predictions and all later runs."""
     from tada.settings import load_settings

@@ -1,18 +1,16 @@
 """``tada-client check``."""
 
-from pathlib import Path
-from typing import Annotated
-
 import typer
 
 from tada.console import console
 from tada.errors import TadaError
+from tada_client.commands.options import SiteOption
 
 app = typer.Typer()
 
 
 @app.command()
-def check(site: Annotated[Path, typer.Option(help="The site's config.yaml.")]) -> None:
+def check(site: SiteOption) -> None:
     """Say what would stop a run, and how to mend it. Sends the coordinator nothing of the data."""
     from tada.trust.identity import CERTIFICATE
     from tada_client.preflight import Grade, examine

@@ -7,14 +7,13 @@ import typer
 
 from tada.console import console, notices
 from tada.errors import TadaError
+from tada_client.commands.options import SiteOption
 
 if TYPE_CHECKING:
     from tada.trust import Member
     from tada.trust.enrolment import Request
 
 app = typer.Typer()
-
-SiteOption = Annotated[Path, typer.Option(help="The site's config.yaml.")]
 
 
 @app.command()

@@ -8,14 +8,13 @@ import typer
 
 from tada.console import console
 from tada.errors import TadaError
+from tada_client.commands.options import SiteOption
 
 if TYPE_CHECKING:
     from tada.data import DataSettings
     from tada_client.config import SiteConfig
 
 app = typer.Typer()
-
-SiteOption = Annotated[Path, typer.Option(help="The site's config.yaml.")]
 
 
 @app.command()
