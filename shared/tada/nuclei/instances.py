@@ -44,7 +44,7 @@ class Nuclei:
         numbers[present + 1] = np.arange(1, len(present) + 1)
         return cls(
             numbers[instances],
-            tuple(labels[index] for index in present),
+            tuple(labels[index] for index in present.tolist()),
             np.ones(instances.shape, bool) if known is None else known | (instances > 0),
             None if confidence is None else np.asarray(confidence)[present],
         )
