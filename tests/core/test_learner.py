@@ -190,7 +190,7 @@ def test_the_guard_undoes_a_shared_model_gone_wrong(world, tmp_path):
 
     guarded = final(True)
     assert accuracy(samples, guarded.after) >= accuracy(samples, guarded.before) - 0.03
-    assert "overlap" in guarded.decision.reason
+    assert "cohesion" in guarded.decision.reason
 
 
 def test_the_guard_keeps_a_rare_class_that_the_shared_model_lost(world, tmp_path):

@@ -42,7 +42,9 @@ def judge(
         del models["adapted"]
     chosen = next(iter(models))
     if pool.labelled.sum() < LEAST_LABELS or (pool.labels.sum(0) > 1).sum() < 2:
-        reason += " The site has too few labels to check that on."
+        reason += (
+            f" Checking this needs {LEAST_LABELS} labels at the site, of at least two classes."
+        )
         return models[chosen], Decision(chosen, reason)
 
     held_out, truth = _rehearse(trainer, initial, trained, share), pool.labels[pool.labelled]

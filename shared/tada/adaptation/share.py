@@ -11,8 +11,8 @@ from tada.adaptation.pool import hard
 from tada.adaptation.trainer import Trainer
 from tada.model.network import Weights
 
-OVERLAPPING, CLUSTERED = 0.78, 0.86
-COHESIONS = (0.7, OVERLAPPING, CLUSTERED, 0.91, 0.95)
+OVERLAPPING = 0.78
+COHESIONS = (0.7, OVERLAPPING, 0.86, 0.91, 0.95)
 KNOWN = (0.1, 0.2, 0.4, 0.5, 0.9)
 FOREIGN = (0, 0, 0, 0.2, 0.9)
 TAUGHT = (0, 0, 0.7, 0.7, 0.7)
@@ -32,16 +32,15 @@ def self_trained_share(trainer: Trainer, cautious: Weights, trained: Weights) ->
     pool, roles, cohesion = trainer.pool, trainer.roles, float(trained["cohesion"])
     foreign = pool.geometry.resembles(trainer.network.package) is False
     if roles.seeded(trained) and foreign:
-        most, sign = 1.0, "The site's images are unlike the source's"
+        most, sign = 1.0, "These images are unlike the source's"
     else:
-        state = "form clusters" if cohesion >= CLUSTERED else "overlap"
-        sign = f"The classes {state} (neighbouring images agree at {cohesion:.2f} of 1)"
+        sign = f"Similar images get the same class with a cohesion of {cohesion:.2f} (at most 1)"
         if roles.seeded(trained):
             shares = SEEDED
         elif not roles.taught(trained).any():
             shares = FOREIGN if foreign else KNOWN
         elif pool.thinly_labelled:
-            return 0, "Each class has too few labels to keep self-training on course."
+            return 0, "Each class has too few labels to learn safely from unlabelled images."
         else:
             shares = TAUGHT
         most = float(np.interp(cohesion, COHESIONS, shares))
@@ -49,7 +48,7 @@ def self_trained_share(trainer: Trainer, cautious: Weights, trained: Weights) ->
     share = _without_collapse(trainer, cautious, trained, most)
     if share < most:
         sign = "A class began to lose images that were clearly its own"
-    return share, f"{sign}, so self-training has a share of {share:.0%} in the model."
+    return share, f"{sign}, so the model keeps {share:.0%} of what unlabelled images taught it."
 
 
 def _without_collapse(trainer: Trainer, cautious: Weights, trained: Weights, most: float) -> float:
