@@ -39,9 +39,11 @@ def warnings_as_notes() -> Iterator[None]:
     logger, handler = logging.getLogger("tada_server"), _Notices(logging.WARNING)
     handler.setFormatter(logging.Formatter("Note: %(message)s"))
     logger.addHandler(handler)
+    propagated, logger.propagate = logger.propagate, False  # Some libraries add a root handler.
     try:
         yield
     finally:
+        logger.propagate = propagated
         logger.removeHandler(handler)
 
 
