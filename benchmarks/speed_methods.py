@@ -1,6 +1,8 @@
 """The closed forms against BackPACK and laplace-torch, on the same synthetic inputs."""
 
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,8 @@ from tada.recipe import PackageSettings
 
 CLASSES = 9
 
+Sides = dict[str, Callable[[], Tensor]]
+
 
 def gradient_step(work: Path) -> dict[str, Any]:
     """At the largest ranks that a default package has, and with the source's as the anchor's."""
@@ -22,7 +26,19 @@ def gradient_step(work: Path) -> dict[str, Any]:
     return _gradient_step(rank // CLASSES, rank) | {"higher_rank": _gradient_step(rank, rank)}
 
 
-def _gradient_step(source_rank: int, anchor_rank: int) -> dict[str, Any]:
+def _gradient_step(*ranks: int) -> dict[str, Any]:
+    """Each side has its own process. In one, each would pay for the memory that the other frees."""
+    sides = _steps(*ranks)
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as processes:
+        seconds = {side: processes.submit(_step_seconds, side, *ranks).result() for side in sides}
+    return {**seconds, "unit": "s", "difference": _difference(sides), "ranks": ranks}
+
+
+def _step_seconds(side: str, *ranks: int) -> float:
+    return side_by_side({side: _steps(*ranks)[side]}, repeats=51)[side]
+
+
+def _steps(source_rank: int, anchor_rank: int) -> Sides:
     """The cross-domain and cross-class losses of 256 x 2,048 features, and their gradient."""
     torch.manual_seed(0)
     head, features = nn.Linear(2048, CLASSES), torch.randn(256, 2048, requires_grad=True)
@@ -49,7 +65,7 @@ def _gradient_step(source_rank: int, anchor_rank: int) -> dict[str, Any]:
         rows = each[torch.arange(256), labels]
         return backward(gradients.coordinates(each, source), gradients.coordinates(rows, anchor))
 
-    return _compared(ours, alternative, repeats=31) | {"ranks": [source_rank, anchor_rank]}
+    return {"ours": ours, "alternative": alternative}
 
 
 def uncertainty(work: Path) -> dict[str, Any]:
@@ -74,15 +90,13 @@ def uncertainty(work: Path) -> dict[str, Any]:
     def alternative() -> Tensor:
         return torch.cat([theirs(batch, link_approx="probit") for batch in inputs.split(32)])
 
-    return _compared(ours, alternative, repeats=5)
+    sides: Sides = {"ours": ours, "alternative": alternative}
+    return {"difference": _difference(sides), **side_by_side(sides, repeats=5), "unit": "s"}
 
 
-def _compared(
-    ours: Callable[[], Tensor], alternative: Callable[[], Tensor], repeats: int
-) -> dict[str, Any]:
-    found, expected = ours(), alternative()
+def _difference(sides: Sides) -> float:
+    found, expected = sides["ours"](), sides["alternative"]()
     difference = float((found - expected).abs().max() / expected.abs().max())
     if not difference < 1e-4:
         raise AssertionError(f"The two results differ by {difference:.2g} of the largest value.")
-    seconds = side_by_side({"ours": ours, "alternative": alternative}, repeats)
-    return {**seconds, "unit": "s", "difference": difference}
+    return difference
