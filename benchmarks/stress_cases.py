@@ -14,14 +14,16 @@ from tada.data import Sample
 
 HELD_OUT = 300
 
+Parts = dict[str, tuple[str, ...]]
+
 MALIGNANT = ("mel", "bcc", "akiec")
-SKIN_PARTS = {"benign": ("nv", "bkl", "df", "vasc"), "malignant": MALIGNANT}
+SKIN_PARTS: Parts = {"benign": ("nv", "bkl", "df", "vasc"), "malignant": MALIGNANT}
 COMMON_LESIONS = ("nv", "bkl", "mel", "bcc", "akiec")
 
 CROWDING = {"sparse": 0, "loose": 25, "dense": 40, "packed": 60}
 """Ordinal grades, each from this many nuclei in a patch. Neighbouring grades have no gap."""
 
-CROWDING_PARTS = {"low": ("sparse", "loose"), "high": ("dense", "packed")}
+CROWDING_PARTS: Parts = {"low": ("sparse", "loose"), "high": ("dense", "packed")}
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def crowding(instances: Path) -> str:
     return [grade for grade, least in CROWDING.items() if count >= least][-1]
 
 
-def sources() -> dict[str, tuple[list[Sample], dict[str, tuple[str, ...]]]]:
+def sources() -> dict[str, tuple[list[Sample], Parts]]:
     """Each source's images and taxonomy."""
     colon, face = read("colon", "torino_a")[::2], read("skin", "face")
     graded = read("nuclei", "test")
@@ -146,9 +148,7 @@ def only(images: Sequence[Sample], classes: Sequence[str]) -> list[Sample]:
     return [image for image in images if image.label in classes]
 
 
-def coarse(
-    images: Sequence[Sample], parts: Mapping[str, Sequence[str]] = SKIN_PARTS
-) -> list[Sample]:
+def coarse(images: Sequence[Sample], parts: Parts = SKIN_PARTS) -> list[Sample]:
     parents = {part: parent for parent in parts for part in parts[parent]}
     return [replace(image, label=parents[str(image.label)]) for image in images]
 

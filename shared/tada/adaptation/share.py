@@ -31,20 +31,17 @@ def self_trained_share(trainer: Trainer, cautious: Weights, trained: Weights) ->
     """The share of ``trained`` in its blend with ``cautious``, and the reason in words."""
     pool, roles, cohesion = trainer.pool, trainer.roles, float(trained["cohesion"])
     foreign = pool.geometry.resembles(trainer.network.package) is False
-    if roles.seeded(trained) and foreign:
+    seeded, taught = roles.seeded(trained), bool(roles.taught(trained).any())
+    sign = f"Similar images get the same class with a cohesion of {cohesion:.2f} (at most 1)"
+    if seeded and foreign:
         most, sign = 1.0, "These images are unlike the source's"
+    elif seeded:
+        most = float(np.interp(cohesion, COHESIONS, SEEDED))
+    elif taught and pool.thinly_labelled:
+        return 0, "Each class has too few labels to learn safely from unlabelled images."
     else:
-        sign = f"Similar images get the same class with a cohesion of {cohesion:.2f} (at most 1)"
-        if roles.seeded(trained):
-            shares = SEEDED
-        elif not roles.taught(trained).any():
-            shares = FOREIGN if foreign else KNOWN
-        elif pool.thinly_labelled:
-            return 0, "Each class has too few labels to learn safely from unlabelled images."
-        else:
-            shares = TAUGHT
-        most = float(np.interp(cohesion, COHESIONS, shares))
-        most *= 1 if shares is SEEDED else pool.breadth
+        shares = TAUGHT if taught else FOREIGN if foreign else KNOWN
+        most = float(np.interp(cohesion, COHESIONS, shares)) * pool.breadth
     share = _without_collapse(trainer, cautious, trained, most)
     if share < most:
         sign = "A class began to lose images that were clearly its own"
