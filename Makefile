@@ -24,3 +24,4 @@ bench: setup
 	$(BIN)/python benchmarks/accuracy.py --out runs/bench
 	$(BIN)/python benchmarks/stress.py --out runs/bench
 	$(BIN)/python benchmarks/speed.py --out runs/bench/speed.json
+	$(BIN)/python benchmarks/growth.py --out runs/bench/growth
