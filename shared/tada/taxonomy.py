@@ -29,7 +29,7 @@ class Taxonomy(Settings):
     def _check_parts(self) -> Self:
         for parent, parts in self.parts.items():
             if parent not in self.source:
-                hint = did_you_mean(parent, self.source)
+                hint = did_you_mean(parent, self.source) or f" Those are: {', '.join(self.source)}."
                 raise ValueError(f'"{parent}" has parts but is not a source class.{hint}')
             if not parts:
                 raise ValueError(f'"{parent}" has an empty list of parts')

@@ -223,5 +223,5 @@ def test_survey_lists_what_is_missing_or_broken(read, tmp_path):
         f"t.csv, row 3: {tmp_path}/b.png: it is empty.",
         f"t.csv, row 4: {tmp_path}/gone.png: there is no such file.",
     ]
-    assert found.warnings[0].startswith("1 of 3 images have no patient id")
+    assert found.warnings[0].startswith("1 of 3 images has no patient id")
     assert survey(settings).unreadable == found.unreadable[1:]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from core.sites import federate
+from PIL import Image
 
 from tada import TadaError
 from tada.data import read_samples
@@ -216,6 +217,17 @@ def test_unreadable_images_are_listed(world):
     assert set(learner.unreadable) == {0, 1}
     with pytest.raises(TadaError, match="no readable training image"):
         world.learner(broken)
+
+
+def test_a_test_image_with_a_faulty_mask_is_listed_at_once(world, capsys):
+    world.learner([world.sites[2][0], replace(world.sites[2][-1], masks=None, problem="too small")])
+    assert "too small" in capsys.readouterr().err
+
+
+def test_a_site_in_which_no_nucleus_is_found_is_told_so(world, tmp_path):
+    Image.new("RGB", (3, 3)).save(tmp_path / "a.png")
+    with pytest.raises(TadaError, match="finds no nucleus"):
+        world.learner([replace(world.sites[2][0], path=tmp_path / "a.png")])
 
 
 def test_differential_privacy_and_another_task_are_refused(world):

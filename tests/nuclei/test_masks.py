@@ -295,6 +295,37 @@ def test_faults_in_the_table():
     assert "swapped" in samples("a.png,kinds.png,many.png")[0].problem
 
 
+def test_a_mask_of_classes_is_not_taken_for_nuclei():
+    kinds = np.zeros((20, 30), np.uint8)
+    kinds[::4, ::6], kinds[2::4, 3::6] = 1, 2
+    Image.fromarray(kinds).save("kinds.png")
+    assert "50 separate nuclei share 2 numbers" in samples("a.png,kinds.png")[0].problem
+
+
+def test_bare_numbers_do_not_join_named_classes():
+    def labels(known, **settings):
+        reading = DataSettings(data="t.csv", **settings)
+        return read_samples(reading, known=known, task="nuclei")[0].labels
+
+    samples("a.png,ids.png,kinds.png")
+    with pytest.raises(TadaError, match=r"bare numbers \(1, 2\).*class_numbers"):
+        labels(["tumour", "immune"])
+    assert labels(["1", "3"]) == labels(["tumour"], classes=[1, 2]) == ("1", "2")
+
+
+def test_what_goes_unread_is_pointed_out(capsys):
+    Image.fromarray(0 * CLASSES).save("blank.png")
+    samples("a.png,ids.png,blank.png", "a.png,blank.png,blank.png", "a.png,ids.png", "a.png")
+    assert "row 2: the mask under `classes` is 0" in (said := capsys.readouterr().err)
+    assert "for 1 image." in said
+    lines = survey(DataSettings(data="t.csv")).lines()
+    assert lines[1:] == ["  (no class): 3 train, 0 test", "  (not annotated): 1 train, 0 test"]
+    read_samples(DataSettings(data="t.csv"))
+    assert "set `task: nuclei`" in capsys.readouterr().err
+    samples("a.png,tumour", header="path,label")
+    assert "`label` is not read" in capsys.readouterr().err
+
+
 def test_a_survey_tells_nuclei_from_a_column_of_the_same_name():
     samples("a.png,ids.png,kinds.png")
     found = survey(DataSettings(data="t.csv"))

@@ -155,6 +155,7 @@ def test_each_image_gets_files_of_its_own_and_users_files_are_safe(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True)
         Image.new("RGB", (9, 9), RED).save(tmp_path / name, "PNG")
     (tmp_path / "in/broken.png").write_bytes(b"no")
+    Image.new("L", (9, 9)).save(tmp_path / "in/x/a-ids.png")
     for out in ("in/out", "in/out", "in/other"):  # The first one's pictures are in the folder.
         names, findings = model().predict_data(tmp_path / "in", tmp_path / out)
         assert names == ["broken.png", "x/a.png", "y/A.png"]

@@ -42,6 +42,12 @@ def read_samples(
     """
     nuclei = task == "nuclei"
     rows = with_tiles(read_rows(settings, masks=nuclei), settings, scale, annotated=not nuclei)
+    unlabelled = not (nuclei or any(row.label for row in rows))
+    if unlabelled and _is_table(settings.data) and names_masks(settings):
+        notices.print(
+            f"Warning: {settings.data} has no labels, and its `instances` are not read, since the "
+            "task is classification. To find nuclei, set `task: nuclei`."
+        )
     samples = as_samples(rows, settings, known=tuple(known), site=site, masks=nuclei)
     return zoomed_samples(samples, settings, scale) if nuclei and scale else samples
 
@@ -77,6 +83,11 @@ def read_rows(settings: DataSettings, *, masks: bool | None = False) -> list[Row
     if masks is None:  # The GeoJSON beside a slide may as well label its tiles.
         masks = any(row.masks and not is_slide(row.path) for row in rows)
     if masks:
+        if _is_table(data) and any(row.label for row in rows) and not any(r.masks for r in rows):
+            notices.print(
+                f"Warning: {data} has no `instances`, so no nucleus is annotated. Its `label` is "
+                "not read, since the task is nuclei."
+            )
         rows = [row._replace(label="") for row in rows]
     else:
         rows = [row._replace(masks=None) if row.masks else row for row in rows]
@@ -156,6 +167,11 @@ def zoomed_samples(samples: list[Sample], settings: DataSettings, scale: Scale) 
     """The samples with the zoom that ``image_mpp`` calls for."""
     zoom = image_zoom(scale, settings)
     return samples if zoom == 1 else [replace(sample, zoom=zoom) for sample in samples]
+
+
+def _is_table(data: Path) -> bool:
+    patches = suffix(data.name) == ".npy" or pcam.patch_files(data)
+    return not (data.is_dir() or patches or is_image(data))
 
 
 def _sample(row: Row, label: str | None, patient: str) -> Sample:

@@ -32,19 +32,22 @@ class Survey:
 
     def lines(self) -> list[str]:
         """The totals, then the counts of each class."""
-        counts = Counter(
-            (label, sample.split) for sample in self.samples for label in sample.labels or (None,)
-        )
-        labels = sorted({label for label, _ in counts}, key=lambda label: (label is None, label))
+        nuclei = any(sample.masks for sample in self.samples)
+
+        def lines_of(sample: Sample) -> Sequence[str]:
+            lack = "(no class)" if sample.masks else "(not annotated)" if nuclei else "(no label)"
+            return sample.labels or [lack]
+
+        counts = Counter((line, s.split) for s in self.samples for line in lines_of(s))
+        classes = {label for sample in self.samples for label in sample.labels}
+        labels = sorted({line for line, _ in counts}, key=lambda line: (line not in classes, line))
         images = counted(len(self.samples) - self.slides, "image")
         slides = f" and {counted(self.slides, 'whole slide')}" if self.slides else ""
         patients = counted(len({sample.patient for sample in self.samples}), "patient")
-        nuclei = any(sample.masks for sample in self.samples)
         return [
             f"{images}{slides} of {patients}" + ". Images with annotated nuclei of:" * nuclei,
             *(
-                f"  {label or ('(no class)' if nuclei else '(no label)')}: "
-                f"{counts[label, 'train']:,} train, {counts[label, 'test']:,} test"
+                f"  {label}: {counts[label, 'train']:,} train, {counts[label, 'test']:,} test"
                 for label in labels
             ),
         ]

@@ -69,13 +69,18 @@ class NucleiLearner:
         unshared = {label for label in labels if not any(taxonomy.meanings(label, classes))}
         self._own_classes = tuple(classes) + taxonomy.classes(unshared)[len(taxonomy.leaves) :]
         survey = Survey(self._segmenter, train, recipe)
-        causes = survey.unreadable
+        causes = {s: s.problem for s in samples if s.problem} | survey.unreadable
         self.unreadable = {row: causes[s] for row, s in enumerate(samples) if s in causes}
         list_unreadable(samples, self.unreadable)
+        if all(sample in causes for sample in train):
+            raise TadaError(
+                f"{samples[0].place}: this site has no readable training image. Adapting needs "
+                'rows whose split is "train" or empty; they need no annotation.'
+            )
         if not (own := self._trainer(survey, self._own_classes)):
             raise TadaError(
-                f"{samples[0].place}: this site has no readable training image in which a nucleus "
-                'is found or annotated. Adapting needs rows whose split is "train" or empty.'
+                f"{samples[0].place}: the source's model finds no nucleus in this site's training "
+                "images, and none is annotated. Check their scale (`image_mpp`), or annotate some."
             )
         secret = {class_key(label) for label in (*withheld, *unshared)}
         shared = [sample for sample in train if secret.isdisjoint(map(class_key, sample.labels))]

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from tada.console import progress
+from tada.console import notices, progress
 from tada.data.images import load_image, reading
 from tada.data.reading import as_samples, read_rows, zoomed_samples
-from tada.data.sample import Sample, Scale, UnreadableImage
+from tada.data.sample import Row, Sample, Scale, UnreadableImage
 from tada.data.settings import DataSettings
 from tada.data.slide import is_whole_slide, open_slide
 from tada.errors import TadaError
@@ -30,15 +30,33 @@ if TYPE_CHECKING:
 LEGEND = Format("class numbers", 1)
 LEGEND_NAME = "class-numbers.json"
 
+_MASK_ENDING = re.compile(r"[-_](ids|instances|classes|masks?)$", re.IGNORECASE)
+
 
 def read_inputs(settings: DataSettings, scale: Scale) -> list[Sample]:
-    """The images and whole slides of the data, but for the pictures of earlier predictions."""
+    """The images and whole slides of the data, but for masks and earlier predictions."""
     rows = [row._replace(label="", split="test") for row in read_rows(settings)]
     if settings.data.is_dir():
         folders = {row.path.parent for row in rows}
         written = {folder for folder in folders if (folder / LEGEND_NAME).exists()}
         rows = [row for row in rows if row.path.parent not in written] or rows
+        rows = _without_masks(rows)
     return zoomed_samples(as_samples(rows, settings), settings, scale)
+
+
+def _without_masks(rows: list[Row]) -> list[Row]:
+    """Leave out a file such as ``a-ids.png`` that lies beside an image ``a``."""
+    images = {(row.path.parent, row.path.stem) for row in rows}
+
+    def is_mask(path: Path) -> bool:
+        stem = _MASK_ENDING.sub("", path.stem)
+        return stem != path.stem and (path.parent, stem) in images
+
+    if masks := [row for row in rows if is_mask(row.path)]:
+        notices.print(
+            f"Note: files named like masks are left out: {len(masks):,}, such as {masks[0].name}."
+        )
+    return [row for row in rows if not is_mask(row.path)]
 
 
 def plan_files(samples: Sequence[Sample], folder: Path) -> list[Files]:

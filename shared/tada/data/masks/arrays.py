@@ -15,6 +15,7 @@ from tada.data.pixels import check_area
 from tada.data.sample import Masks, UnreadableImage
 from tada.errors import TadaError
 from tada.nuclei.instances import Nuclei
+from tada.wording import counted
 
 CONSEP = (
     "other",
@@ -29,6 +30,9 @@ LIZARD = ("neutrophil", "epithelial", "lymphocyte", "plasma", "eosinophil", "con
 PANNUKE = ("neoplastic", "inflammatory", "connective", "dead", "epithelial")
 
 _MOST_MAT_VALUES = 4 * MAX_PIXELS
+
+_FEW_NUMBERS = 32
+"""A mask with no more numbers than this may hold classes, or black and white, and not nuclei."""
 
 
 class _Maps(NamedTuple):
@@ -50,10 +54,18 @@ def read(masks: Masks, size: tuple[int, int]) -> tuple[Nuclei, bool | None]:
     numbers = _checked(maps.instances, masks.instances, size)
     ids, instances = np.unique(numbers[numbers > 0]), np.zeros_like(numbers)
     instances[numbers > 0] = ids.searchsorted(numbers[numbers > 0]) + 1
-    if ids.tolist() in ([1], [255], [65535]) and not maps.names:  # black and white
+    if len(ids) <= _FEW_NUMBERS and not maps.names:
         from scipy.ndimage import label
 
-        instances = label(instances, np.ones((3, 3)))[0]
+        pieces, count = label(instances, np.ones((3, 3)))
+        if ids.tolist() in ([1], [255], [65535]):  # black and white
+            instances = pieces
+        elif count > 2 * len(ids) + 3:
+            raise UnreadableImage(
+                masks.instances,
+                f"its {count:,} separate nuclei share {counted(len(ids), 'number')}, and each "
+                "needs its own. It may be the mask of `classes`, swapped with that of `instances`",
+            )
     source, classes = masks.classes or masks.instances, maps.classes
     part = masks.part if masks.class_part is None else masks.class_part
     if (source, part) != (masks.instances, masks.part):

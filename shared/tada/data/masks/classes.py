@@ -1,16 +1,18 @@
 """Which classes each image's annotated nuclei have, found once when the data is read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from tada.console import progress
+from tada.console import notices, progress
 from tada.data.images import load_image, reading
 from tada.data.labels import Spellings
 from tada.data.masks import drawn, read_masks
 from tada.data.sample import Masks, Row, Sample, Tile, UnreadableImage
 from tada.data.settings import DataSettings
 from tada.data.slide import is_whole_slide, open_slide
+from tada.errors import TadaError
 from tada.taxonomy import class_key
+from tada.wording import counted
 
 
 def with_classes(
@@ -25,14 +27,16 @@ def with_classes(
         for sample in samples:
             opened.append(_opened(sample, settings))
             advance(1)
+    _warn_of_blank_classes(opened)
     ignored = set(map(class_key, settings.ignore))
 
     def rows() -> Iterator[Row]:
         for sample, names in opened:
-            for name in (name for name in names if class_key(name) not in ignored):
+            for name in (name for name in names if name and class_key(name) not in ignored):
                 yield Row(sample.name, sample.path, sample.place, name, split=sample.split)
 
     classes = Spellings(settings, known).of(list(rows()), meant=())
+    _refuse_bare_numbers(classes.values(), settings, known)
     settled = []
     for sample, names in opened:
         spellings = tuple((name, classes[name]) for name in names if name in classes)
@@ -41,8 +45,33 @@ def with_classes(
     return settled
 
 
+def _warn_of_blank_classes(opened: Sequence[tuple[Sample, list[str]]]) -> None:
+    if blank := [s for s, names in opened if names == [""] and s.masks and s.masks.classes]:
+        notices.print(
+            f"Warning: {blank[0].place}: the mask under `classes` is 0 at every nucleus, so they "
+            f"have no class. This holds for {counted(len(blank), 'image')}."
+        )
+
+
+def _refuse_bare_numbers(
+    classes: Iterable[str | None], settings: DataSettings, known: Sequence[str]
+) -> None:
+    """Sites match classes by name, so each number would become a new class at all of them."""
+    if settings.class_numbers or not known or any(map(str.isdecimal, known)):
+        return
+    if numbers := sorted({c for c in classes if c and c.isdecimal()} - set(settings.classes)):
+        raise TadaError(
+            f"{settings.data}: the classes of its nuclei are bare numbers ({', '.join(numbers)}), "
+            f"and the model's have names ({', '.join(known)}). Name the numbers in the config: "
+            f"`class_numbers: {{{numbers[0]}: NAME, ...}}`."
+        )
+
+
 def _opened(sample: Sample, settings: DataSettings) -> tuple[Sample, list[str]]:
-    """The sample with the settings in its masks, and their classes as they spell them."""
+    """The sample with the settings in its masks, and their classes as they spell them.
+
+    Nuclei without a class give an empty name.
+    """
     if sample.masks is None or sample.problem:
         return replace(sample, masks=None), []
     masks = sample.masks._replace(
@@ -56,7 +85,8 @@ def _opened(sample: Sample, settings: DataSettings) -> tuple[Sample, list[str]]:
     except UnreadableImage as error:
         cause = error.cause if error.path == sample.path else f"its annotation {error}"
         return replace(sample, masks=None, problem=cause), []
-    return replace(sample, masks=masks._replace(complete=complete)), nuclei.classes
+    names = sorted({label or "" for label in nuclei.labels})
+    return replace(sample, masks=masks._replace(complete=complete)), names
 
 
 def _on_slide(sample: Sample, masks: Masks) -> tuple[Sample, list[str]]:
