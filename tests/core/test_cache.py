@@ -106,7 +106,7 @@ def test_embedding_never_reads_a_value_back_from_the_device(world):
 def test_the_cache_is_listed_and_cleared(world, tmp_path, side):
     (config := tmp_path / "config.yaml").write_text("name: a\ndata: a.csv" * (side == "client"))
     folder, app = tmp_path / "cache", import_module(f"tada_{side}.cli").app
-    target = {"client": ["--site", config], "server": [tmp_path], "sim": [folder]}[side]
+    target = {"client": ["--site", config], "server": [tmp_path], "sim": [tmp_path]}[side]
 
     def command(*options):
         arguments = ["cache", *map(str, target), *options]
@@ -120,7 +120,7 @@ def test_the_cache_is_listed_and_cleared(world, tmp_path, side):
     with pytest.raises(TadaError, match=r"is damaged.*If you delete the file"):
         command()
     assert "Deleted" in command("--clear")
-    assert "holds no features" in command()
+    assert "holds no features" in command() and "nothing was deleted" in command("--clear")
     assert set(folder.rglob("*")) == {mine, mine.parent}
 
 

@@ -27,8 +27,11 @@ def print_cache(root: Path) -> None:
 
 
 def clear_cache(root: Path) -> None:
-    freed = _megabytes(cache.clear(root))
-    console.print(f"Deleted {freed} of features from {root}. The next run embeds its images anew.")
+    if freed := cache.clear(root):
+        size = _megabytes(freed)
+        console.print(f"Deleted {size} of features from {root}. The next run embeds them anew.")
+    else:
+        console.print(f"{root} holds no features, so nothing was deleted.")
 
 
 def _megabytes(size: int) -> str:

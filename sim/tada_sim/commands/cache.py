@@ -11,11 +11,14 @@ app = typer.Typer()
 @app.command()
 def cache(
     folder: Annotated[
-        Path, typer.Argument(exists=True, file_okay=False, help="The cache's folder.")
+        Path, typer.Argument(exists=True, file_okay=False, help="A run's folder, or a cache.")
     ],
     clear: Annotated[bool, typer.Option("--clear", help="Delete the features.")] = False,
 ) -> None:
-    """List the cached features of simulations, or delete them."""
+    """List the features in a run's folder or in a cache, or delete them."""
+    from tada.model.cache import model_folders
     from tada.model.cache_listing import clear_cache, print_cache
 
+    if (folder / "cache").is_dir() and not model_folders(folder):
+        folder /= "cache"
     (clear_cache if clear else print_cache)(folder)
