@@ -15,6 +15,7 @@ from tada.protocol.masking import majority
 from tada.protocol.vectors import AFTER, BEFORE, SHARED, OutOfRange, round_layout, row_norms, unpack
 from tada.trust import Registry, Roster
 from tada.updates import EVIDENCE, WEIGHT, Arrays, State, aggregate
+from tada.wording import counted
 from tada_server.checkpoint import PACKAGE, Counts, Step, load_package, resume_or_begin
 from tada_server.config import CoordinatorConfig
 from tada_server.results import describe_status, write_results
@@ -165,8 +166,8 @@ class Federation:
         new = aggregate(old, sums)
         steps = (row_norms(name, new.arrays[name] - old.arrays[name]) for name in old.arrays)
         bounded = all((norms <= 1.001 * bound).all() for norms in steps)
-        counted = min(sums[WEIGHT].min(), sums[EVIDENCE].min()) >= 0
-        if not (self._terms.noisy or (bounded and counted)):
+        positive = min(sums[WEIGHT].min(), sums[EVIDENCE].min()) >= 0
+        if not (self._terms.noisy or (bounded and positive)):
             raise OutOfRange
         return new
 
@@ -187,7 +188,7 @@ class Federation:
         instead = "the rounds end here" if self._saved.has_model else "each site adapts alone"
         cause = "Too few sites take part for a sum"
         if set(few.declined.values()) == {"peers"}:
-            count = f"{len(self._roster)} site{'s' * (len(self._roster) > 1)}"
+            count = counted(len(self._roster), "site")
             cause = f"This run has {count}, and privacy.min_sites asks for more in a sum"
         log.warning("%s, so %s.", cause, instead)
         if faulty:

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tada.console import console
 from tada.logs import one_line
+from tada_client.commands.options import SiteOption
 
 if TYPE_CHECKING:
     from tada.trust import Roster
     from tada_client.ledger import Entry
 
 app = typer.Typer()
-
-SiteOption = Annotated[Path, typer.Option(help="The site's config.yaml.")]
 
 
 @app.command()

@@ -15,7 +15,8 @@ ScenarioFile = Annotated[Path, typer.Argument(metavar="SCENARIO", help="The scen
 Out = Annotated[Path, typer.Option(help="The folder for the results.")]
 Seed = Annotated[int | None, typer.Option(help="In place of the scenario's seed.")]
 Method = Annotated[
-    str | None, typer.Option(help="auto, ucda, tada, or a baseline: source-only, probe, shot.")
+    str | None,
+    typer.Option(help="auto, ucda, tada, or a baseline: source-only, sup-only, probe, shot."),
 ]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", help="Override a setting, as key=value.")
