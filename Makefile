@@ -25,3 +25,4 @@ bench: setup
 	$(BIN)/python benchmarks/stress.py --out runs/bench
 	$(BIN)/python benchmarks/speed.py --out runs/bench/speed.json
 	$(BIN)/python benchmarks/growth.py --out runs/bench/growth
+	$(BIN)/python benchmarks/nuclei.py --seed 0 --out runs/bench/nuclei-0 --ablation

@@ -1,6 +1,5 @@
 """The source package: all that sites get from the source, in one safetensors file."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +8,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tada.errors import TadaError
-from tada.files import Format
+from tada.files import Format, digest_of
 from tada.preprocessing import Preprocessing
 from tada.recipe import Recipe, Task
 from tada.settings import Settings, validate
@@ -80,8 +79,7 @@ class Package:
 
     @classmethod
     def load(cls, path: Path) -> "Package":
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        digest = digest_of(path)
         if (package := _LOADED.get(digest)) is None:
             arrays, fields = FORMAT.read_arrays(path)
             package = cls(validate(PackageInfo, fields, place=str(path)), arrays, digest)

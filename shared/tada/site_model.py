@@ -13,7 +13,6 @@ from PIL import Image
 from torch import Tensor, nn
 
 from tada.data.sample import Sample
-from tada.errors import TadaError
 from tada.files import Format
 from tada.method.familiarity import strangeness
 from tada.model.embedding import features_of
@@ -92,10 +91,7 @@ class SiteModel:
     def load(cls, path: Path, packages: Path, device: str = "auto") -> "SiteModel":
         """Read a model, and from the folder ``packages`` the package that it builds on."""
         arrays, fields = FORMAT.read_arrays(path)
-        source = packages / f"{fields['package']}.safetensors"
-        if not source.exists():
-            raise TadaError(f"{path} builds on the package {source}, which is missing.")
-        network = Network(Package.load(source), device)
+        network = Network(Package.under(path, packages, fields["package"]), device)
         return cls(
             network,
             tuple(fields["classes"]),

@@ -1,16 +1,17 @@
 """``tada-client cache``."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from tada_client.commands.options import SiteOption
 
 app = typer.Typer()
 
 
 @app.command()
 def cache(
-    config: Annotated[Path, typer.Option("--site", help="The site's config.yaml.")],
+    config: SiteOption,
     clear: Annotated[bool, typer.Option("--clear", help="Delete the features.")] = False,
 ) -> None:
     """List the cached features of the site's images, or delete them."""

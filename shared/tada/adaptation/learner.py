@@ -24,7 +24,7 @@ from tada.predictions import Predictions
 from tada.recipe import Recipe
 from tada.site_model import Decision, SiteModel
 from tada.taxonomy import class_key
-from tada.updates import CLASS_ROWS, NOISY_SUMS, Arrays, State, Update
+from tada.updates import NOISY_SUMS, Arrays, State, Update
 
 SHARED = Decision("adapted", "This is the shared model.")
 SHOWN_IMAGES = 300
@@ -107,8 +107,7 @@ class Learner:
     def train(self, state: State, round: int) -> Update:
         """This round's update: a function of the data, the recipe, ``state`` and ``round`` only."""
         if self._shared is None:
-            nothing = np.zeros(len(state.classes), int)
-            return Update({k: 0 * v for k, v in state.arrays.items()}, 0, nothing, 0, nothing)
+            return Update.nothing(state)
         weights, pool = self._network.tensors(state.arrays), self._shared.pool
         step = self._shared.step(weights, round)
         counted = (step.members >= 0.5) | (hard(step.members) * step.members > 0)
@@ -163,10 +162,7 @@ class Learner:
     def _own_weights(self, state: State | None) -> Weights:
         """The shared state, with fresh rows for the classes that only this site has."""
         arrays = self._package.initial_state(self._own_classes, self._recipe).arrays
-        for name, shared in state.arrays.items() if state else ():
-            if name.startswith(CLASS_ROWS):
-                shared = np.concatenate([shared, arrays[name][len(shared) :]])
-            arrays[name] = shared
+        arrays |= state.extended(arrays) if state else {}
         return with_noisy_means(self._own, self._network.tensors(arrays))
 
     def _trainer(self, pool: Pool, classes: Sequence[str], *, private: bool) -> Trainer:

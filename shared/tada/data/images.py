@@ -17,6 +17,7 @@ from tada.data.pixels import as_rgb, check_area
 from tada.data.sample import Sample, Tile, UnreadableImage
 from tada.data.slide import open_slide
 from tada.errors import TadaError
+from tada.files import digest_of
 
 __all__ = ["UnreadableImage", "content_key", "load_image"]
 
@@ -56,7 +57,7 @@ def content_key(sample: Sample) -> str:
             return hashlib.sha256(f"{slide}#{sample.part}".encode()).hexdigest()
         if sample.part is not None:
             return hashlib.sha256(_read_patch(sample.path, sample.part).tobytes()).hexdigest()
-        return _file_digest(sample.path)
+        return digest_of(sample.path)
 
 
 @contextmanager
@@ -112,12 +113,7 @@ def _lost_its_depth(image: Image.Image, picture: Image.Image) -> bool:
     return deep and not any(picture.convert("L").histogram()[16:])
 
 
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 @lru_cache(maxsize=4096)
 def _slide_digest(path: Path, modified: int, size: int) -> str:
     """OpenSlide's own hash covers the other files of a slide that has several."""
-    return _file_digest(path) + open_slide(path).quickhash
+    return digest_of(path) + open_slide(path).quickhash

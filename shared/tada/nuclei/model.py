@@ -29,7 +29,7 @@ def foreground_part(weights: Weights) -> Weights:
     return {k.removeprefix(FOREGROUND): v for k, v in weights.items() if k.startswith(FOREGROUND)}
 
 
-class Segmenter:
+class FrozenNetwork:
     """A package's frozen parts on a device."""
 
     def __init__(self, package: Package, device: str = "auto") -> None:
@@ -54,16 +54,16 @@ class Segmenter:
 
 
 @lru_cache(maxsize=1)
-def segmenter_of(package: Package, device: str) -> Segmenter:
+def segmenter_of(package: Package, device: str) -> FrozenNetwork:
     """A segmenter never changes, so the simulated sites of one process share one."""
-    return Segmenter(package, device)
+    return FrozenNetwork(package, device)
 
 
 @dataclass(frozen=True, eq=False)
 class NucleiModel:
     """A package's network with a site's heads. ``possible`` marks the classes that it predicts."""
 
-    segmenter: Segmenter
+    segmenter: FrozenNetwork
     classes: tuple[str, ...]
     weights: Weights
     decision: Decision

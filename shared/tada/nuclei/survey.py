@@ -13,7 +13,7 @@ from tada.nuclei import pasting
 from tada.nuclei.features import PIXELS, View, random_places
 from tada.nuclei.fields import load_field
 from tada.nuclei.instances import Nuclei
-from tada.nuclei.model import Segmenter
+from tada.nuclei.model import FrozenNetwork
 from tada.nuclei.views import pieces
 from tada.recipe import Recipe
 
@@ -59,7 +59,7 @@ class Survey:
     Annotated nuclei keep their outlines. Elsewhere the source's model finds them.
     """
 
-    def __init__(self, segmenter: Segmenter, samples: Sequence[Sample], recipe: Recipe) -> None:
+    def __init__(self, segmenter: FrozenNetwork, samples: Sequence[Sample], recipe: Recipe) -> None:
         self.nuclei, self.ground = Rows(), Rows()
         self.unreadable: dict[Sample, str] = {}
         self._segmenter, self._rng = segmenter, np.random.default_rng(recipe.seed)

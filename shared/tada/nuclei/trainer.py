@@ -13,7 +13,7 @@ from tada.model.network import Weights, adapt, classify
 from tada.nuclei.batches import pixel_batches, pseudo_labels
 from tada.nuclei.fitting import fit_annotations
 from tada.nuclei.hierarchy import HEAD, type_logits
-from tada.nuclei.model import Segmenter, foreground_part
+from tada.nuclei.model import FrozenNetwork, foreground_part
 from tada.nuclei.pool import PixelPool
 from tada.package import CAUTIOUS, FOREGROUND
 from tada.recipe import Recipe
@@ -23,7 +23,12 @@ class NucleiTrainer:
     """Runs the rounds of a recipe on a site's nuclei and pixels. It keeps nothing between them."""
 
     def __init__(
-        self, segmenter: Segmenter, pool: PixelPool, ground: PixelPool, roles: Roles, recipe: Recipe
+        self,
+        segmenter: FrozenNetwork,
+        pool: PixelPool,
+        ground: PixelPool,
+        roles: Roles,
+        recipe: Recipe,
     ) -> None:
         self.segmenter, self.pool, self.ground = segmenter, pool, ground
         self.roles, self.recipe = roles, recipe
