@@ -24,5 +24,6 @@ bench: setup
 	$(BIN)/python benchmarks/accuracy.py --out runs/bench
 	$(BIN)/python benchmarks/stress.py --out runs/bench
 	$(BIN)/python benchmarks/speed.py --out runs/bench/speed.json
+	$(BIN)/python benchmarks/million.py
 	$(BIN)/python benchmarks/growth.py --out runs/bench/growth
 	$(BIN)/python benchmarks/nuclei.py --seed 0 --out runs/bench/nuclei-0 --ablation
