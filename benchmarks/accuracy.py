@@ -41,7 +41,7 @@ LOSSES = (
     *("cross_domain", "cross_class", "history"),
 )
 WHOLE_NETWORK = (
-    "model={backbone: resnet18.a1_in1k, size: 64}",
+    "model={backbone: resnet18.a1_in1k, size: 64, centred: false}",
     "training={depth: all, epochs: 1, batch_size: 32, learning_rate: 0.001, "
     "backbone_learning_rate: 0.0001}",
     "rounds=6",
@@ -87,12 +87,14 @@ TABLES: dict[str, tuple[Sequence[str], Sequence[Variant]]] = {
             Variant("no guard", ("guard=false",)),
         ],
     ),
-    "int8": (
+    "arithmetic": (
         NAMES,
         [
             AUTO,
+            Variant("float32", devices=("cpu",)),
+            Variant("every second site float32", devices=("auto", "cpu")),
             Variant("int8", devices=("cpu-int8",)),
-            Variant("mixed", devices=("cpu-int8", "cpu")),
+            Variant("every second site int8", devices=("cpu-int8", "auto")),
         ],
     ),
     "depth": (

@@ -43,7 +43,7 @@ def write_site(site: Path, package: Package, count: int) -> Path:
 
     A tenth of the patients are for testing, and about 1% of the other images have a label.
     """
-    network, rng = Network(package, "cpu"), np.random.default_rng(0)
+    network, rng = Network(package), np.random.default_rng(0)
     mean, scale = (package.part("features")[name] for name in ("mean", "scale"))
     centres = rng.standard_normal((len(synthetic.CLASSES), len(mean)), np.float32) / 4
     cache = FeatureCache.open(site / "cache", network.backbone.key)

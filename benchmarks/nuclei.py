@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from nuclei_sites import write_scenarios
+from nuclei_sites import STRENGTHS, write_scenarios
 from torch import Tensor
 
 from tada.data import read_samples
@@ -31,7 +31,14 @@ from tada_sim.run import simulate
 from tada_sim.scenario import load_scenario
 
 SCORES = ("binary_pq", "mf1", "mf1_new", "mpq", "mpq_new")
-BASELINES = {"sup-only": ["method=sup-only"], "probe": ["method=probe"]}
+BASELINES = {
+    "sup-only": ["method=sup-only"],
+    "sup-only, to convergence": ["method=sup-only", "training={steps: 100, learning_rate: 0.01}"],
+    "probe": ["method=probe"],
+    "sup-only, stain matched": ["method=sup-only", "nuclei.match_stain=true"],
+    "probe, stain matched": ["method=probe", "nuclei.match_stain=true"],
+}
+REMEMBERED_PASSES = 600
 ABLATIONS = {
     "no pasting": ["nuclei.pastes=0"],
     "no Laplace weights": ["pseudo_labels.laplace=false"],
@@ -42,7 +49,7 @@ ABLATIONS = {
     "no gradient steps": ["training.steps=0"],
     "tada": ["method=tada"],
     "ucda": ["method=ucda"],
-    "sup-only, to convergence": ["method=sup-only", "training={steps: 100, learning_rate: 0.01}"],
+    "no stain matching": ["nuclei.match_stain=false"],
 }
 
 
@@ -82,6 +89,9 @@ def main() -> None:
         record("each site alone", direct(package, few, [], alone=True))
         for name, overrides in ABLATIONS.items():
             record(name, direct(package, few, overrides))
+        unshifted, _ = write_scenarios(out / "unshifted", given.seed, np.ones_like(STRENGTHS))
+        record("no shift", direct(package, unshifted, []))
+        record("no shift, no matching", direct(package, unshifted, ["nuclei.match_stain=false"]))
 
 
 def direct(
@@ -104,7 +114,7 @@ def direct(
 
 
 def remember_features(package: Package) -> None:
-    """The network is frozen, so all methods can share its passes. That takes about 6 GB."""
+    """The network is frozen, so methods in a row can share its passes. That takes about 7 GB."""
     body: Any = segmenter_of(package, "auto").body
     forward, seen = body.forward, {}
 
@@ -112,6 +122,8 @@ def remember_features(package: Package) -> None:
         key = hash(pixels.cpu().numpy().tobytes())
         if key not in seen:
             seen[key] = forward(pixels)
+        if len(seen) > REMEMBERED_PASSES:
+            del seen[next(iter(seen))]
         return seen[key]
 
     body.forward = remembering

@@ -10,21 +10,20 @@ import yaml
 from PIL import Image
 from scenarios import SHARED, read_csv
 
+from tada.nuclei.stain import scaled
+
 DATA = SHARED / "data" / "nuclei"
 CLASSES = {1: "other", 2: "inflammatory", 3: "epithelial", 4: "spindle"}
 PARTS = {number: name for number, name in CLASSES.items() if name != "epithelial"}
 FIELDS, HELD_OUT, SHOTS = 9, 2, 10
 
-STRENGTHS = ((0.55, 1.35), (1.45, 0.6), (0.55, 0.55))
+STRENGTHS = np.array([[0.55, 1.35], [1.45, 0.6], [0.55, 0.55]])
 """Each site's haematoxylin and eosin, as in the classification scenario `stain`."""
-
-DYES = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
-"""The optical densities of haematoxylin, eosin and DAB (Ruifrok and Johnston)."""
 
 Patch = dict[str, str]
 
 
-def write_scenarios(out: Path, seed: int) -> tuple[Path, Path]:
+def write_scenarios(out: Path, seed: int, strengths: np.ndarray = STRENGTHS) -> tuple[Path, Path]:
     """The scenario with ten annotated nuclei for each new class, and the one with all of them."""
     rng = np.random.default_rng(seed)
     _write_table(out / "source.csv", (_row(p, "train") for p in patches() if p["origin"] == "test"))
@@ -32,7 +31,7 @@ def write_scenarios(out: Path, seed: int) -> tuple[Path, Path]:
         shots, few, every = draw_shots(train, rng), [], []
         for index, patch in enumerate(train + test):
             row = _row(patch, "train" if index < len(train) else "test")
-            row["path"] = _save(restain(read(patch["path"]), site), out / patch["path"])
+            row["path"] = _save(scaled(read(patch["path"]), strengths[site]), out / patch["path"])
             every.append(row)
             if index in shots:
                 instances = read(patch["instances"])
@@ -81,12 +80,6 @@ def draw_shots(train: list[Patch], rng: np.random.Generator) -> dict[int, list[i
         for index, number in rng.permutation(whole[kind])[:SHOTS]:
             shots.setdefault(int(index), []).append(int(number))
     return shots
-
-
-def restain(pixels: np.ndarray, site: int) -> np.ndarray:
-    change = np.linalg.solve(DYES, np.diag([*STRENGTHS[site], 1]) @ DYES)
-    light = np.exp(np.log((pixels + 1.0) / 256) @ change)
-    return (256 * light - 1).round().clip(0, 255).astype(np.uint8)
 
 
 def _row(patch: Patch, split: str) -> Patch:

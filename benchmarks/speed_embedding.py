@@ -38,7 +38,7 @@ def embedding(work: Path) -> dict[str, Any]:
     device = pick_device()
     _write_tiles(folder := work / "tiles", IMAGES * (1 if device.type == "cpu" else 32))
     samples, settings = read_samples(DataSettings(data=folder)), ModelSettings()
-    backbone = source_model(settings, None, 0)[0].to(device)
+    backbone = source_model(settings, None, 0)[0].on("auto")
     steps = backbone.preprocessing
     whole: Any = timm.create_model(settings.backbone, True, img_size=steps.size, num_classes=0)
     whole.eval().to(device)
@@ -71,9 +71,10 @@ def embedding(work: Path) -> dict[str, Any]:
         "ours": lambda: embed(backbone, samples, Path(mkdtemp(dir=work))).features[0],
         "alternative": lambda: loaded(tapped),
         "whole_model": lambda: loaded(whole),
-        "bare": lambda: torch.cat([backbone(batch) for batch in images.split(size)]).cpu(),
+        "bare": lambda: torch.cat([backbone.infer(batch) for batch in images.split(size)]).cpu(),
     }
     details: dict[str, Any] = {"unit": "s", "images": len(samples)}
+    details["arithmetic"] = backbone.arithmetic or "usual"
     expected = tapped(next(iter(loader))[0].to(device)).cpu()
     details["difference"] = _gap(embed(backbone, samples[:size], None).features[0], expected)
     if device.type == "cpu":
@@ -81,9 +82,8 @@ def embedding(work: Path) -> dict[str, Any]:
         details |= side_by_side({"int8_start": lambda: int8.infer(images[:1])}, 1)
         details["int8_difference"] = _gap(int8.infer(images[:size]), expected)
         paths["int8"] = lambda: embed(int8, samples, Path(mkdtemp(dir=work))).features[0]
-        halved, few = deepcopy(backbone).bfloat16(), images[:4].bfloat16()
-        seconds = side_by_side({"bfloat16": lambda: halved(few)}, 3)["bfloat16"]
-        details["bare_bfloat16"] = seconds * len(samples) / len(few)
+        exact = source_model(settings, None, 0)[0]
+        paths["float32"] = lambda: embed(exact, samples, Path(mkdtemp(dir=work))).features[0]
     return side_by_side(paths, repeats=5) | details
 
 

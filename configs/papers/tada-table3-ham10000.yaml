@@ -2,7 +2,7 @@
 # The 5-shot columns: --set deal.shots=5
 name: tada-table3-ham10000
 method: tada
-model: {backbone: resnet101.tv_in1k, size: 160}
+model: {backbone: resnet101.tv_in1k, size: 160, centred: false}
 training:
   depth: all
   epochs: 1  # a round; the paper gives no length

@@ -2,7 +2,7 @@
 # The paper does not name the backbone; this one is ours.
 name: tada-table6-fundus
 method: tada
-model: {backbone: resnet101.tv_in1k, size: 224}
+model: {backbone: resnet101.tv_in1k, size: 224, centred: false}
 training:
   depth: all
   epochs: 1  # a round; the paper gives no length

@@ -2,7 +2,7 @@
 # The paper names neither the new classes nor the backbone. Ours are the last ten by the alphabet.
 name: tada-table6-officehome
 method: tada
-model: {backbone: resnet101.tv_in1k, size: 224}
+model: {backbone: resnet101.tv_in1k, size: 224, centred: false}
 training:
   depth: all
   epochs: 1  # a round; the paper gives no length

@@ -2,7 +2,7 @@
 # The paper names neither the kinds nor the backbone; these are ours.
 name: tada-table6-radiology
 method: tada
-model: {backbone: resnet101.tv_in1k, size: 224}
+model: {backbone: resnet101.tv_in1k, size: 224, centred: false}
 training:
   depth: all
   epochs: 1  # a round; the paper gives no length

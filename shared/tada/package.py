@@ -42,6 +42,7 @@ PARTS = {
     "anchor": "the anchor gradient subspace, and the gradient mean and variance in it",
     "foreground": "the same five parts for the head that tells nuclei from background",
     "distances": "the head that gives each pixel's place in its nucleus",
+    "stain": "how much haematoxylin and eosin the source's usual image holds",
 }
 
 
@@ -52,6 +53,7 @@ class PackageInfo(Settings):
         backbone: A timm architecture.
         taps: The blocks whose outputs are the features; none for the model's own last layer.
         blocks: The names of the backbone's parameters, block by block from the input.
+        centred: Whether the features dwell on the middle of an image.
         temperature: What the source head's logits are divided by, to be calibrated.
         unfamiliar_above: The mean squared standardised feature above which an image is unfamiliar.
         epsilon: The package's differential privacy, if it has any.
@@ -61,6 +63,7 @@ class PackageInfo(Settings):
     backbone: str
     taps: tuple[int, ...]
     blocks: tuple[tuple[str, ...], ...]
+    centred: bool = False
     preprocessing: Preprocessing
     taxonomy: Taxonomy
     temperature: float = 1.0

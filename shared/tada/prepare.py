@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import median_low
 from typing import Any
 
 import torch
@@ -11,19 +10,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tada.console import notices
-from tada.data.images import load_image
-from tada.data.sample import Sample, UnreadableImage
+from tada.data.sample import Sample
 from tada.errors import TadaError, did_you_mean
 from tada.method.familiarity import spread, strangeness_limit
 from tada.model.backbone import Backbone
-from tada.model.device import pick_device
 from tada.model.embedding import embed, list_unreadable, patient_numbers
 from tada.model.network import Weights
 from tada.package import Package, PackageInfo
 from tada.recipe import PackageSettings, Recipe
 from tada.settings import validate
 from tada.source import statistics
-from tada.source.model import source_model
+from tada.source.model import source_model, suited
 from tada.source.private import private_head
 from tada.taxonomy import Taxonomy, class_key
 
@@ -73,20 +70,17 @@ def prepare(
     labelled = [s for s in samples or () if s.label and s.split == "train"]
     names = list(recipe.model.classes) or sorted({str(s.label) for s in labelled})
     taxonomy_of(names, recipe, names)
-    if any(sample.slide for sample in labelled):
-        size: int | None = recipe.model.scale.side
-    else:
-        size = None if recipe.package.epsilon else _usual_size(labelled)
-    backbone, head = source_model(recipe.model, size, recipe.seed)
+    backbone, head = source_model(*suited(labelled, recipe), recipe.seed)
     if head and samples is None:
         contents = _from_checkpoint(names, head)
     else:
-        backbone.to(pick_device(device))
+        backbone.on(device)
         contents = _from_images(labelled, names, backbone, head, recipe.package, cache)
     info = PackageInfo(
         backbone=recipe.model.backbone,
         taps=tuple(backbone.taps),
         blocks=backbone.blocks(),
+        centred=backbone.centred,
         preprocessing=backbone.preprocessing,
         taxonomy=taxonomy_of(contents.classes, recipe, names),
         notes=tuple(contents.notes),
@@ -225,14 +219,3 @@ def _require_patients(samples: Sequence[Sample]) -> None:
             f"{unknown.place}: the patient is not given, and package.epsilon protects patients. "
             "Add a patient column, or set package.one_image_per_patient if that is true."
         )
-
-
-def _usual_size(samples: Sequence[Sample]) -> int | None:
-    """The median shorter side of some of the images."""
-    sides = []
-    for sample in samples[:: len(samples) // 16 + 1]:
-        try:
-            sides.append(min(load_image(sample).size))
-        except UnreadableImage:
-            continue
-    return median_low(sides) if sides else None

@@ -28,6 +28,7 @@ class ModelSettings(Settings):
     classes: tuple[str, ...] = ()
     size: Annotated[int, Field(ge=16, le=1024)] | None = None
     taps: tuple[NonNegativeInt, ...] | None = None
+    centred: bool | None = None
     mean: tuple[float, float, float] | None = None
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     mpp: PositiveFloat | None = None
@@ -36,8 +37,10 @@ class ModelSettings(Settings):
     def _check_checkpoint(self) -> Self:
         if self.checkpoint and len(self.classes) < 2:
             raise ValueError("a checkpoint needs `classes`: its class names, in the model's order")
-        if self.checkpoint and self.taps:
-            raise ValueError("a checkpoint's head reads its last layer, so leave out `taps`")
+        if self.checkpoint and (self.taps or self.centred):
+            raise ValueError(
+                "a checkpoint's head reads its last layer, so leave out `taps` and `centred`"
+            )
         return self
 
     @property
@@ -47,7 +50,7 @@ class ModelSettings(Settings):
 
 
 class NucleiSettings(Settings):
-    """The network of ``task: nuclei``, its training at the source, and pasting at the sites."""
+    """The network of ``task: nuclei``, its training at the source, and what sites do to images."""
 
     stages: Annotated[int, Field(ge=3, le=5)] = 4
     width: Annotated[int, Field(ge=4, le=256)] = 32
@@ -57,6 +60,7 @@ class NucleiSettings(Settings):
     source_learning_rate: PositiveFloat = 3e-3
     encoder_learning_rate: PositiveFloat = 1e-3
     pastes: Annotated[int, Field(ge=0, le=64)] = 8
+    match_stain: bool = True
 
 
 class PackageSettings(Settings):
@@ -127,17 +131,19 @@ _AS_PUBLISHED = {"guard": False, "training": {"steps": 30, "learning_rate": 1e-3
 PRESETS: dict[str, dict[str, Any]] = {
     "sup-only": {
         "training": {"steps": 10, "learning_rate": 3e-4},
-        "losses": {"history": 0},
-        "nuclei": {"pastes": 0},
+        "losses": {"supervised": 1, "history": 0},
+        "nuclei": {"pastes": 0, "match_stain": False},
     },
+    "probe": {"nuclei": {"match_stain": False}},
     "ucda": _AS_PUBLISHED
     | {
-        "losses": _NO_TADA,
+        "losses": _NO_TADA | {"supervised": 1},
         "pseudo_labels": {"teacher": "self", "shares": "uniform"},
     },
     "tada": _AS_PUBLISHED
     | {
-        "losses": _NO_UCDA | {"pseudo_label": 0, "cross_domain": 1, "cross_class": 1},
+        "losses": _NO_UCDA
+        | {"supervised": 1, "pseudo_label": 0, "cross_domain": 1, "cross_class": 1},
         "pseudo_labels": {"teacher": "self", "laplace": False, "threshold": 0},
     },
     "shot": _AS_PUBLISHED
@@ -159,7 +165,7 @@ NUCLEI: dict[str, Any] = {
     "model": {"backbone": "resnet18.a1_in1k"},
     "training": {"steps": 10, "batch_size": 256, "learning_rate": 1e-4, "gradients": "backpack"},
     "pseudo_labels": {"teacher": "self"},
-    "losses": {"dice": 1, "consistency": 0, "contrastive": 0},
+    "losses": {"supervised": 0.1, "dice": 1, "consistency": 0, "contrastive": 0},
 }
 """Where ``task: nuclei`` departs from the defaults. A method's preset comes before these."""
 
@@ -210,6 +216,7 @@ class Recipe(Settings):
             "pseudo_labels.teacher other than self": self.pseudo_labels.teacher != "self",
             "training.depth other than head": self.training.depth != "head",
             "model.checkpoint": model.checkpoint,
+            "model.centred": model.centred,
             "model.classes, taps, mean or std": model.classes
             or model.taps
             or model.mean

@@ -15,7 +15,7 @@ from tada.errors import TadaError
 from tada.model import cache, embedding
 from tada.model.augment import DRAWS
 from tada.model.backbone import Backbone
-from tada.model.device import pick_device
+from tada.model.device import pick_device, takes_bfloat16
 from tada.model.embedding import embed
 from tada.model.network import Network
 from tada.package import Package
@@ -30,7 +30,7 @@ def world(tmp_path_factory):
 
 def embedded(package, samples, folder):
     """The features, and how many images went through the backbone for them."""
-    backbone, batches = Backbone.of(package, torch.device("cpu")), []
+    backbone, batches = Backbone.of(package, "cpu"), []
     assert backbone.width
     backbone.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0])))
     return embed(backbone, samples, folder).features, sum(batches)
@@ -66,7 +66,7 @@ def test_a_missing_device_is_named():
 
 def test_an_interrupted_embedding_goes_on_from_its_last_shard(world, tmp_path, monkeypatch):
     monkeypatch.setattr(embedding, "SHARD_IMAGES", 8)
-    backbone, samples = Backbone.of(world.package, torch.device("cpu")), world.source[:30]
+    backbone, samples = Backbone.of(world.package, "cpu"), world.source[:30]
     expected, calls = embed(backbone, samples, None).features, []
 
     def interrupt(*_):
@@ -96,7 +96,7 @@ def test_rows_are_found_in_any_order_and_with_repeats(world, tmp_path, monkeypat
 
 def test_embedding_never_reads_a_value_back_from_the_device(world):
     """Tensors on the meta device have no values, so anything that would wait for one raises."""
-    backbone = Backbone.of(world.package, torch.device("meta"))
+    backbone = Backbone.of(world.package, "cpu").to("meta")
     backbone.batches.map = backbone.batches.queue
     pixels, draws = np.zeros((200, 3, 32, 32), np.uint8), np.zeros((200, DRAWS))
     assert embedding.features_of(backbone, pixels, draws).shape == (200, backbone.width)
@@ -112,7 +112,7 @@ def test_the_cache_is_listed_and_cleared(world, tmp_path, side):
         arguments = ["cache", *map(str, target), *options]
         return CliRunner().invoke(app, arguments, catch_exceptions=False).output
 
-    embed(Backbone.of(world.package, torch.device("cpu")), world.source[:13], folder, copies=1)
+    embed(Backbone.of(world.package, "cpu"), world.source[:13], folder, copies=1)
     (mine := folder / "packages" / "0123456789abcdef.safetensors").parent.mkdir()
     mine.write_text("not the cache's")
     assert re.search(r"[0-9a-f]{12} +13 ", command())
@@ -134,6 +134,31 @@ def test_int8_features_are_near_the_exact_ones_and_cached_apart(world, tmp_path)
     assert embed(exact.backbone, world.source[:20], tmp_path).features.equal(expected)
 
 
+@pytest.mark.skipif(not takes_bfloat16("auto"), reason="needs a CPU with bfloat16, and no GPU")
+def test_bfloat16_features_are_near_the_exact_ones_and_cached_apart(world, tmp_path):
+    settings = ModelSettings(pretrained=False, size=32)
+    exact, fast = (source_model(settings, None, 0)[0].on(device) for device in ("cpu", "auto"))
+    expected = embed(exact, world.source[:20], tmp_path).features
+    found = embed(fast, world.source[:20], tmp_path).features
+    assert 1e-4 < (found - expected).norm() / expected.norm() < 0.02
+    torch.testing.assert_close(embed(fast, world.source[7:8], None).features, found[:, 7:8])
+    assert fast(fast.blank()).equal(exact(exact.blank()))
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_a_cpu_takes_bfloat16_only_where_it_is_native_and_tried(monkeypatch, native):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
+
+    def halved(device, **model):
+        backbone = source_model(ModelSettings(pretrained=False, size=32, **model), None, 0)[0]
+        return backbone.on(device).arithmetic == "bfloat16"
+
+    assert halved("auto") == native
+    assert not halved("cpu") and not halved("auto", backbone="resnet18")
+
+
 def test_a_packaged_backbone_keeps_the_tables_that_its_weights_do_not_hold(world):
     settings = ModelSettings(
         backbone="swin_tiny_patch4_window7_224", pretrained=False, size=32, taps=(0,)
@@ -143,7 +168,7 @@ def test_a_packaged_backbone_keeps_the_tables_that_its_weights_do_not_hold(world
     weights = {f"backbone/{k}": v.numpy() for k, v in original.model.state_dict().items()}
     package = Package(world.package.info.model_copy(update=header), weights, "")
     images = torch.randn(1, 3, 32, 32)
-    assert Backbone.of(package, torch.device("cpu"))(images).equal(original(images))
+    assert Backbone.of(package, "cpu")(images).equal(original(images))
 
 
 def test_tuning_leaves_the_frozen_backbone_and_the_package_alone(world):
@@ -153,4 +178,4 @@ def test_tuning_leaves_the_frozen_backbone_and_the_package_alone(world):
     assert tuned.model.cls_token.equal(original + 1)
     assert not any(parameter.requires_grad for parameter in tuned.parameters())
     assert network.backbone.model.cls_token.equal(original)
-    assert Backbone.of(world.package, torch.device("cpu")).key == network.backbone.key != tuned.key
+    assert Backbone.of(world.package, "cpu").key == network.backbone.key != tuned.key

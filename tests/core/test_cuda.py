@@ -104,7 +104,7 @@ def test_features_in_mixed_precision_agree_with_the_cpus(data, tmp_path, model):
     samples, out = table(data, "source"), tmp_path / "package.safetensors"
     package = prepare(samples, Recipe(model=model), out, cache=tmp_path, device="cpu")
     exact, mixed = (
-        embed(Backbone.of(package, pick_device(device)), samples, None, copies=1).features
+        embed(Backbone.of(package, device), samples, None, copies=1).features
         for device in ("cpu", "cuda")
     )
     assert mixed.dtype == torch.float32
@@ -112,7 +112,7 @@ def test_features_in_mixed_precision_agree_with_the_cpus(data, tmp_path, model):
 
 
 def test_embedding_queues_its_batches_without_waiting(on_cuda):
-    backbone = Backbone.of(on_cuda.package, pick_device("cuda"))
+    backbone = Backbone.of(on_cuda.package, "cuda")
     pixels, draws = np.zeros((300, 3, 32, 32), np.uint8), np.zeros((300, DRAWS))
     features_of(backbone, pixels, draws)
     backbone.batches.map = backbone.batches.queue

@@ -11,7 +11,7 @@ from PIL import Image
 
 from tada import TadaError
 from tada.data import read_samples
-from tada.nuclei import guard, synthetic
+from tada.nuclei import guard, stain, synthetic
 from tada.nuclei.fields import load_pixels
 from tada.nuclei.model import segmenter_of
 from tada.nuclei.network import Body
@@ -94,7 +94,7 @@ def test_an_update_repeats_and_ignores_the_test_rows(world):
     "change",
     [
         *(f"losses.{term}=0" for term in ("dice", "pseudo_label", "cross_domain", "cross_class")),
-        *("pseudo_labels.laplace=false", "nuclei.pastes=0"),
+        *("pseudo_labels.laplace=false", "nuclei.pastes=0", "nuclei.match_stain=false"),
     ],
 )
 def test_each_part_of_the_method_has_a_say(world, change):
@@ -155,6 +155,21 @@ def test_each_method_beats_the_source(world, method):
     learner, _ = world.learner(world.sites[0], f"method={method}", "training.steps=10")
     outcome = learner.finish(None)
     assert outcome.after.matches.scores()["mf1"] > outcome.before.matches.scores()["mf1"] + 5
+
+
+def test_a_faded_site_finds_its_nuclei_again_and_is_told_why(world, tmp_path):
+    faded = []
+    for sample in world.sites[0]:
+        pixels = stain.scaled(np.array(Image.open(sample.path)), np.array([0.45, 1]))
+        Image.fromarray(pixels).save(path := tmp_path / sample.path.name)
+        faded.append(replace(sample, path=path))
+    matched, unmatched = (
+        world.learner(faded, f"nuclei.match_stain={on}")[0].finish(None) for on in (True, False)
+    )
+    quality = [outcome.after.matches.scores()["binary_pq"] for outcome in (matched, unmatched)]
+    assert quality[0] > quality[1] + 10
+    assert "haematoxylin" in matched.decision.reason
+    assert "haematoxylin" not in unmatched.decision.reason
 
 
 def test_the_guard_undoes_a_collapse_and_a_drift(world):

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import timm
 import torch
@@ -13,11 +13,15 @@ from torch.overrides import TorchFunctionMode
 
 from tada.errors import TadaError, did_you_mean
 from tada.model.batches import Batches
-from tada.model.device import mixed_precision
+from tada.model.centre import central_mean, close_up
+from tada.model.device import mixed_precision, pick_device, takes_bfloat16
 from tada.package import Package
 from tada.preprocessing import Preprocessing
 
 CPU_BATCH, GPU_BATCH = 16, 128
+
+BFLOAT16, TRIED_IN_BFLOAT16 = "bfloat16", "vit_small_patch16_224"
+"""A CPU embeds in bfloat16 only with the model on which its cost in accuracy has been measured."""
 
 _FILLS = {"kaiming_uniform_", "uniform_", "normal_", "erfinv_", "mul_", "add_", "clamp_"}
 """What PyTorch and timm initialise weights with."""
@@ -28,6 +32,9 @@ class Backbone(nn.Module):
 
     The model always stays in evaluation mode. BatchNorm thus keeps the source's statistics, so
     that every site computes the same function of the weights and averaging them is sound.
+
+    Args:
+        centred: Pool mostly over the middle, and average with a second pass on a close-up of it.
     """
 
     arithmetic = ""
@@ -36,28 +43,42 @@ class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, model: Any, taps: Sequence[int], preprocessing: Preprocessing) -> None:
+    def __init__(
+        self,
+        model: Any,
+        taps: Sequence[int],
+        preprocessing: Preprocessing,
+        *,
+        centred: bool = False,
+    ) -> None:
         super().__init__()
         if taps:
             model.prune_intermediate_layers(list(taps), prune_norm=False, prune_head=True)
         self.model: Any = model.eval().requires_grad_(False)
-        self.taps, self.preprocessing = list(taps), preprocessing
+        self.taps, self.preprocessing, self.centred = list(taps), preprocessing, centred
         for name in ("mean", "std"):
             values = torch.tensor(getattr(preprocessing, name))
             self.register_buffer(name, values.view(3, 1, 1), persistent=False)
 
     @classmethod
-    def of(cls, package: Package, device: torch.device) -> "Backbone":
+    def of(cls, package: Package, device: str) -> Self:
         """The backbone in a package. Nothing is downloaded."""
         info = package.info
         with _Uninitialised():
             model = create_model(
                 info.backbone, info.preprocessing.size, pretrained=False, classes=0
             )
-        backbone = cls(model, info.taps, info.preprocessing)
+        backbone = cls(model, info.taps, info.preprocessing, centred=info.centred)
         weights = {name: torch.from_numpy(a) for name, a in package.part("backbone").items()}
         backbone.model.load_state_dict(weights, assign=True)
-        return backbone.requires_grad_(False).to(device)
+        return backbone.requires_grad_(False).on(device)
+
+    def on(self, device: str) -> Self:
+        """Move to the device of this name, and take the arithmetic that suits it."""
+        tried = self.taps and self.model.pretrained_cfg["architecture"] == TRIED_IN_BFLOAT16
+        if tried and takes_bfloat16(device):
+            self.arithmetic = BFLOAT16
+        return self.to(pick_device(device))
 
     @property
     def device(self) -> torch.device:
@@ -77,7 +98,8 @@ class Backbone(nn.Module):
     def key(self) -> str:
         """A digest of all that the features depend on, besides the image."""
         settings = self.preprocessing.model_dump(include={"size", "mean", "std"})
-        digest = hashlib.sha256((repr((settings, self.taps)) + self.arithmetic).encode())
+        way = self.arithmetic + "centred" * self.centred
+        digest = hashlib.sha256((repr((settings, self.taps)) + way).encode())
         for name, weight in sorted(self.model.state_dict().items()):
             digest.update(name.encode())
             digest.update(weight.cpu().contiguous().numpy().data)
@@ -101,11 +123,13 @@ class Backbone(nn.Module):
 
     def infer(self, images: Tensor) -> Tensor:
         """:meth:`forward`, where no gradient is needed."""
-        return self(images)
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.arithmetic == BFLOAT16):
+            return self(images)
 
     def forward(self, images: Tensor) -> Tensor:
+        views = [images, close_up(images)] if self.centred else [images]
         with mixed_precision(self.device):
-            return torch.cat(self._pooled(images), 1).float()
+            return torch.stack([torch.cat(self._pooled(v), 1).float() for v in views]).mean(0)
 
     def _pooled(self, images: Tensor) -> list[Tensor]:
         if not self.taps:
@@ -113,11 +137,14 @@ class Backbone(nn.Module):
         options: dict[str, Any] = {"indices": self.taps, "intermediates_only": True}
         if not isinstance(self.model, VisionTransformer) or not self.model.has_class_token:
             maps = self.model.forward_intermediates(images, **options)
-            return [features.float().mean((2, 3)) for features in maps]
+            return [self._mean(features) for features in maps]
         tokens: Any = self.model.forward_intermediates(
-            images, norm=True, return_prefix_tokens=True, output_fmt="NLC", **options
+            images, norm=True, return_prefix_tokens=True, **options
         )
-        return [pooled for patches, prefix in tokens for pooled in (prefix[:, 0], patches.mean(1))]
+        return [x for patches, prefix in tokens for x in (prefix[:, 0], self._mean(patches))]
+
+    def _mean(self, maps: Tensor) -> Tensor:
+        return central_mean(maps.float()) if self.centred else maps.float().mean((2, 3))
 
 
 class _Uninitialised(TorchFunctionMode):

@@ -1,5 +1,7 @@
 """Which device computes, and at what precision."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 
 from tada.errors import TadaError
@@ -24,14 +26,20 @@ def pick_device(name: str = "auto") -> torch.device:
     return torch.device(wanted)
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
-    """Half precision for the backbone on CUDA. Elsewhere, and for the head, all is float32.
+def takes_bfloat16(name: str) -> bool:
+    """Whether ``auto`` is left with a CPU that has bfloat16. Others emulate it, and slowly."""
+    on_cpu = name.lower() == "auto" and pick_device(name).type == "cpu"
+    return on_cpu and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
+    """Half precision for the backbone on CUDA. The head is always float32.
 
     Inference uses float16, whose features are nearest to a CPU's. Training uses bfloat16, which
     needs no loss scaling, and float32 on a GPU without it.
     """
     if device.type != "cuda":
-        return torch.autocast("cpu", enabled=False)
+        return nullcontext()
     if not torch.is_grad_enabled():
         return torch.autocast("cuda", torch.float16)
     native = torch.cuda.is_bf16_supported(including_emulation=False)

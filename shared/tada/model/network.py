@@ -67,17 +67,16 @@ def backbone_part(weights: Weights) -> Weights:
 class Network(FrozenHead):
     """A package's frozen parts on a device."""
 
-    def __init__(self, package: Package, device: str | torch.device = "auto") -> None:
-        super().__init__(package, pick_device(str(device)))
-        kind = Int8Backbone if str(device).lower() == INT8 else Backbone
-        self.backbone = kind.of(package, self.device)
+    def __init__(self, package: Package, device: str = "auto") -> None:
+        super().__init__(package, pick_device(device))
+        self.backbone = (Int8Backbone if device.lower() == INT8 else Backbone).of(package, device)
 
     def tuned(self, weights: Weights) -> Backbone:
         """The backbone with ``weights`` in it: the frozen one itself, if they leave it alone."""
         part = backbone_part(weights)
         if all(value.equal(self.backbone.get_parameter(name)) for name, value in part.items()):
             return self.backbone
-        backbone = Backbone.of(self.package, self.device)
+        backbone = Backbone.of(self.package, str(self.device))
         copies = {name: value.detach().clone() for name, value in part.items()}
         backbone.load_state_dict(copies, strict=False, assign=True)
         return backbone

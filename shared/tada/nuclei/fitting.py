@@ -10,7 +10,13 @@ from tada.model.network import Weights, adapt, classify
 from tada.nuclei.hierarchy import lineage, parent_logits
 from tada.nuclei.pool import PixelPool
 
-PENALTY = 0.7
+PENALTY = 0.12
+"""Times the root of the nuclei's weight. Many nuclei come from few patients, so the usual constant
+penalty would fit those patients too closely."""
+
+COPIES = 0.5
+"""What a nucleus's copies weigh together. They lack its surroundings, which tell of its class."""
+
 BALANCE = 0.5
 """An annotated nucleus's weight falls with the size of its class to this power."""
 
@@ -29,10 +35,10 @@ def fit_annotations(pool: PixelPool, roles: Roles, weights: Weights, copies: int
     """``weights`` with both levels of the head fitted.
 
     Args:
-        copies: How often a nucleus is pasted. Its copies together weigh as much as it does.
+        copies: How often a nucleus is pasted.
     """
     adapted, rows = adapt(weights, pool.features), pool.rows
-    say = rows.named * torch.where(pool.pasted, 1 / max(copies, 1), 1)
+    say = rows.named * torch.where(pool.pasted, COPIES / max(copies, 1), 1)
     own = classify(weights, adapted)
     change = torch.zeros_like(F.pad(weights["class/weight"], (0, 1)))
     for family in roles.kinship.T.bool() & rows.labelled_classes:
@@ -83,4 +89,4 @@ def _fit(features: Tensor, errors: Tensor, say: Tensor) -> Tensor:
     root = width**0.5 * torch.eye(width, device=features.device)
     ridge = Ridge(features[rows], root, say @ features / say.sum())
     errors = errors[rows] - errors[rows].mean(1, keepdim=True)
-    return torch.column_stack(ridge.fit(errors, say[rows], PENALTY))
+    return torch.column_stack(ridge.fit(errors, say[rows], PENALTY * float(say.sum()) ** 0.5))

@@ -1,7 +1,7 @@
 """A site's part in a federation on nuclei: its updates, and in the end its own model."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -12,7 +12,7 @@ from tada.data.sample import Sample, UnreadableImage
 from tada.errors import TadaError
 from tada.model.embedding import list_unreadable
 from tada.model.network import Weights
-from tada.nuclei import guard
+from tada.nuclei import guard, stain
 from tada.nuclei.fields import load_pixels
 from tada.nuclei.findings import Findings
 from tada.nuclei.instances import Nuclei
@@ -82,6 +82,7 @@ class NucleiLearner:
                 f"{samples[0].place}: the source's model finds no nucleus in this site's training "
                 "images, and none is annotated. Check their scale (`image_mpp`), or annotate some."
             )
+        self._stain = survey.stain
         secret = {class_key(label) for label in (*withheld, *unshared)}
         shared = [sample for sample in train if secret.isdisjoint(map(class_key, sample.labels))]
         if len(shared) < len(train):
@@ -172,6 +173,11 @@ class NucleiLearner:
         unread = {NOISY_SUMS, "class/labelled", *CAUTIOUS.values()}
         kept = {name: tensor for name, tensor in weights.items() if name not in unread}
         kept["possible"] = self._own.possible(weights).float()
+        kept |= self._segmenter.types.tensors({"stain": self._stain})
+        if (self._stain != stain.UNCHANGED).any():
+            matched = "Images get {:.2f} times their haematoxylin and {:.2f} times their eosin"
+            reason = f"{decision.reason} {matched.format(*self._stain)}, to match the source's."
+            decision = replace(decision, reason=reason)
         return NucleiModel(self._segmenter, self._own_classes, kept, decision)
 
     def _own_weights(self, state: State | None) -> Weights:

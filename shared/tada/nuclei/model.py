@@ -12,6 +12,7 @@ from tada.adaptation.roles import Roles
 from tada.model.device import pick_device
 from tada.model.head import FrozenHead
 from tada.model.network import Weights, adapt, classify
+from tada.nuclei import stain
 from tada.nuclei.features import View
 from tada.nuclei.hierarchy import type_logits
 from tada.nuclei.instances import Nuclei
@@ -61,7 +62,11 @@ def segmenter_of(package: Package, device: str) -> FrozenNetwork:
 
 @dataclass(frozen=True, eq=False)
 class NucleiModel:
-    """A package's network with a site's heads. ``possible`` marks the classes that it predicts."""
+    """A package's network with a site's heads.
+
+    Among the ``weights``, ``possible`` marks the classes that it predicts, and ``stain`` has the
+    factors on an image's haematoxylin and eosin.
+    """
 
     segmenter: FrozenNetwork
     classes: tuple[str, ...]
@@ -74,6 +79,7 @@ class NucleiModel:
         segmenter, classes = segmenter_of(package, device), package.taxonomy.leaves
         weights = segmenter.initial_weights(classes, Recipe(task="nuclei"))
         weights["possible"] = torch.ones_like(weights["class/bias"])
+        weights |= segmenter.types.tensors({"stain": stain.UNCHANGED})
         decision = Decision("source-only", "This is the source's model, not adapted.")
         return cls(segmenter, classes, weights, decision)
 
@@ -104,6 +110,7 @@ class NucleiModel:
 
         A nucleus's class is the type head's answer to the mean of its pixels' features.
         """
+        pixels = stain.scaled(pixels, self.weights["stain"].cpu().numpy())
         view, possible = View(self.segmenter.body, pixels), self.weights["possible"] > 0
         instances = self.segmenter.outline(view, self.weights)
         features = self.segmenter.types.standardise(view.describe(instances).mean(1))

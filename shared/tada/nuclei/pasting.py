@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import distance_transform_edt
 
-from tada.nuclei.views import padded, restained_image, turned, window
+from tada.nuclei.views import padded, turned, window
 
 BOX, ACROSS = 64, 4
 """A sheet has ``ACROSS`` squared places, each of this side."""
@@ -39,7 +39,7 @@ def host(pixels: np.ndarray) -> np.ndarray:
 def sheets(
     cutouts: Sequence[Cutout], hosts: Sequence[np.ndarray], copies: int, rng: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, np.ndarray, list[int]]]:
-    """Each nucleus so many times, turned and flipped, on sheets that are then stained anew.
+    """Each nucleus so many times, turned and flipped, on sheets of other tissue.
 
     Yields:
         A sheet, its pasted nuclei numbered from 1, and their rows. Its other pixels are unknown.
@@ -58,4 +58,4 @@ def sheets(
             sheet[box] = (cover * pixels + (1 - cover) * sheet[box]).round()
             instances[box][mask] = place + 1
             rows.append(cutout.row)
-        yield restained_image(sheet, rng), instances, rows
+        yield sheet, instances, rows

@@ -13,9 +13,10 @@ from tada.data.sample import Sample, UnreadableImage
 from tada.errors import TadaError
 from tada.method.familiarity import spread
 from tada.model.backbone import default_config
-from tada.model.device import pick_device
+from tada.model.device import pick_device, takes_bfloat16
 from tada.model.embedding import list_unreadable, patient_numbers
 from tada.model.network import Weights
+from tada.nuclei import stain
 from tada.nuclei.features import PIXELS, SHAPES, View, random_places
 from tada.nuclei.fields import load_field
 from tada.nuclei.instances import Nuclei
@@ -62,7 +63,7 @@ def prepare_nuclei(
     large = torch.tensor(counts) >= recipe.package.min_patients
     contents = large_classes(names, large, recipe.package)
     classes = contents.classes
-    body, heads = _trained(parts, classes, recipe, pick_device(device))
+    body, heads = _trained(parts, classes, recipe, device)
     arrays = _arrays(body, heads, parts, classes, recipe)
     notes = [TRAINED, *contents.notes]
     if "laplace/rest" not in arrays:
@@ -102,7 +103,7 @@ def _read(samples: Sequence[Sample], recipe: Recipe) -> list[Piece]:
 
 
 def _trained(
-    parts: list[Piece], classes: list[str], recipe: Recipe, device: torch.device
+    parts: list[Piece], classes: list[str], recipe: Recipe, device: str
 ) -> tuple[Body, Heads]:
     model, settings = recipe.model, recipe.nuclei
     with torch.random.fork_rng(devices=[]):
@@ -112,7 +113,8 @@ def _trained(
     images = [
         Annotated(p, n.instances, np.r_[-1, n.positions(classes)], n.known) for p, n, _ in parts
     ]
-    train(body.to(device), heads.to(device), images, settings, recipe.seed)
+    body, heads = body.to(pick_device(device)), heads.to(pick_device(device))
+    train(body, heads, images, settings, recipe.seed, bfloat16=takes_bfloat16(device))
     return body, heads
 
 
@@ -123,7 +125,8 @@ def _arrays(
 
     The type head that trained the network read one level. This one is fitted to all of them.
     """
-    types, ground = _described(body, parts, classes, np.random.default_rng(recipe.seed))
+    rng = np.random.default_rng(recipe.seed)
+    types, ground = _described(body, parts, classes, rng)
     scale = spread(types.augmented[0])
     scale[-SHAPES:] = (types.augmented[0, :, -SHAPES:].std(0) + 1e-3) / SHAPE_WEIGHT
     types, scaling = _standardised(types, types.augmented[0].mean(0), scale)
@@ -137,6 +140,9 @@ def _arrays(
     own = {"features": scaling, "head": head, **head_statistics(ground, head, recipe.package)}
     found |= {FOREGROUND + name: part for name, part in own.items()}
     found |= {"backbone": body.state_dict(), "distances": _linear(heads.distances)}
+    measured = (parts[row][0] for row in rng.permutation(len(parts))[:DESCRIBED_PIECES])
+    if (strengths := stain.strengths(measured, rng)) is not None:
+        found["stain"] = {"strengths": torch.from_numpy(strengths).float()}
     return {f"{part}/{name}": a for part, arrays in found.items() for name, a in arrays.items()}
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from tada.console import progress
 from tada.method.segmentation import cross_entropy_and_dice, distance_loss
 from tada.nuclei.maps import distance_maps
-from tada.nuclei.network import Body, Heads
+from tada.nuclei.network import Body, Heads, Maps
 from tada.nuclei.views import restained, turned, window
 from tada.recipe import NucleiSettings
 
@@ -36,9 +36,19 @@ class Annotated:
 
 @torch.enable_grad()
 def train(
-    body: Body, heads: Heads, images: Sequence[Annotated], settings: NucleiSettings, seed: int
+    body: Body,
+    heads: Heads,
+    images: Sequence[Annotated],
+    settings: NucleiSettings,
+    seed: int,
+    *,
+    bfloat16: bool,
 ) -> None:
-    """AdamW on crops that are flipped, turned and stained anew, with one cycle of the rate."""
+    """AdamW on crops that are flipped, turned and stained anew, with one cycle of the rate.
+
+    Args:
+        bfloat16: For the body on a CPU. A GPU always has mixed precision.
+    """
     rng, steps = np.random.default_rng(seed), settings.source_steps
     own = [p for name, p in body.named_parameters() if not name.startswith("encoder.")]
     groups = [{"params": [*own, *heads.parameters()]}, {"params": body.encoder.parameters()}]
@@ -57,7 +67,9 @@ def train(
             )
             pixels = restained(pixels.permute(0, 3, 1, 2) / 255, rng)
             optimiser.zero_grad()
-            _loss(body, heads, pixels, *targets).backward()
+            with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+                decoded = body(pixels)[1]
+            _loss(heads(decoded, pixels.shape[2:]), *targets).backward()
             optimiser.step()
             schedule.step()
             advance(1)
@@ -78,10 +90,8 @@ def _crop(image: Annotated, side: int, rng: np.random.Generator) -> tuple[np.nda
     return pixels, distance_maps(instances), image.types[instances], known.astype(np.float32)
 
 
-def _loss(
-    body: Body, heads: Heads, pixels: Tensor, distances: Tensor, types: Tensor, known: Tensor
-) -> Tensor:
-    maps, inside = heads(body(pixels)[1], pixels.shape[2:]), distances[:, 2] > 0
+def _loss(maps: Maps, distances: Tensor, types: Tensor, known: Tensor) -> Tensor:
+    inside = distances[:, 2] > 0
 
     def classified(logits: Tensor, labels: Tensor, counted: Tensor) -> Tensor:
         targets = F.one_hot(labels[counted], logits.shape[1]).float()

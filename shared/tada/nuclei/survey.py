@@ -1,7 +1,8 @@
 """One pass of the source's network over a site's training images, for all that the heads learn."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,9 +10,9 @@ from torch import Tensor
 
 from tada.console import progress
 from tada.data.sample import Sample, UnreadableImage
-from tada.nuclei import pasting
+from tada.nuclei import pasting, stain
 from tada.nuclei.features import PIXELS, View, random_places
-from tada.nuclei.fields import load_field
+from tada.nuclei.fields import load_field, load_pixels
 from tada.nuclei.instances import Nuclei
 from tada.nuclei.model import FrozenNetwork
 from tada.nuclei.views import pieces
@@ -57,6 +58,9 @@ class Survey:
     """The nuclei and pixels of some training images. The last ``pasted`` nuclei are copies.
 
     Annotated nuclei keep their outlines. Elsewhere the source's model finds them.
+
+    Attributes:
+        stain: The factors on haematoxylin and eosin with which the network saw the images.
     """
 
     def __init__(self, segmenter: FrozenNetwork, samples: Sequence[Sample], recipe: Recipe) -> None:
@@ -67,7 +71,10 @@ class Survey:
         self._counts: Counter[str | None] = Counter()
         self._cutouts: list[pasting.Cutout] = []
         self._hosts: list[np.ndarray] = []
-        self._searched = 0
+        self._searched, self.stain = 0, stain.UNCHANGED
+        if recipe.nuclei.match_stain:
+            own = stain.strengths(self._some_images(samples), self._rng)
+            self.stain = stain.factors(own, segmenter.package.part("stain").get("strengths"))
         with progress("Finding nuclei", len(samples)) as advance:
             for sample in self._rarest_first(samples):
                 if self._has_room(sample):
@@ -76,6 +83,11 @@ class Survey:
         original = len(self.nuclei.labels)
         self._paste(recipe.nuclei.pastes)
         self.pasted = len(self.nuclei.labels) - original
+
+    def _some_images(self, samples: Sequence[Sample]) -> Iterator[np.ndarray]:
+        for row in self._rng.permutation(len(samples))[: stain.MEASURED_IMAGES]:
+            with suppress(UnreadableImage):  # It is listed when its nuclei are sought.
+                yield load_pixels(samples[row], self._segmenter.package.preprocessing.scale)
 
     def _rarest_first(self, samples: Sequence[Sample]) -> list[Sample]:
         """At random, but for the images of rare classes, which a large site must not pass over."""
@@ -99,7 +111,8 @@ class Survey:
             self.unreadable[sample] = error.cause
             return
         nothing = np.zeros(pixels.shape[:2], np.int32)
-        for piece, annotated in pieces(pixels, nuclei or Nuclei.of(nothing, (), nothing > 0)):
+        for given, annotated in pieces(pixels, nuclei or Nuclei.of(nothing, (), nothing > 0)):
+            piece = stain.scaled(given, self.stain)
             if annotated.known.any() or self._counts[None] < MOST_NUCLEI:
                 self._examine(sample, piece, annotated)
             if not annotated.count or not self._hosts:

@@ -1,20 +1,45 @@
 """The source's network: a backbone from the model hub, or the user's own trained checkpoint."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from statistics import median_low
 from typing import Any
 
 import timm
 import torch
+from PIL import Image
 from timm.models import VisionTransformer
 from torch import nn
 
+from tada.data.images import load_image
+from tada.data.sample import Sample, UnreadableImage
 from tada.errors import TadaError
 from tada.model.backbone import Backbone, create_model, default_config
+from tada.model.centre import are_centred
 from tada.model.network import Weights
 from tada.preprocessing import Preprocessing
-from tada.recipe import ModelSettings
+from tada.recipe import ModelSettings, Recipe
 
 DEFAULT_SIZE = 160
+SIZED_IMAGES, VIEWED_IMAGES = 16, 128
+
+
+def suited(samples: Sequence[Sample], recipe: Recipe) -> tuple[ModelSettings, int | None]:
+    """The model's settings for these source images, and the images' median shorter side.
+
+    Under differential privacy nothing is read off the images, since it would have no noise.
+    """
+    settings = recipe.model
+    if any(sample.slide for sample in samples):
+        return settings, settings.scale.side
+    if recipe.package.epsilon:
+        return settings, None
+    if settings.centred is None and not settings.checkpoint:
+        centred = are_centred(_some_images(samples, VIEWED_IMAGES))
+        settings = settings.model_copy(update={"centred": centred})
+    sides = [min(image.size) for image in _some_images(samples, SIZED_IMAGES)]
+    return settings, median_low(sides) if sides else None
 
 
 def source_model(
@@ -36,7 +61,14 @@ def source_model(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         model = _pretrained(settings, size)
-    return Backbone(model, _taps(model, settings), preprocessing), None
+    taps = _taps(model, settings)
+    return Backbone(model, taps, preprocessing, centred=bool(settings.centred)), None
+
+
+def _some_images(samples: Sequence[Sample], most: int) -> Iterator[Image.Image]:
+    for sample in samples[:: len(samples) // most + 1]:
+        with suppress(UnreadableImage):
+            yield load_image(sample)
 
 
 def _pretrained(settings: ModelSettings, size: int) -> Any:

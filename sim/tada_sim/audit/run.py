@@ -11,7 +11,6 @@ from tada.console import progress
 from tada.data import DataSettings, Sample
 from tada.errors import TadaError
 from tada.files import Format
-from tada.model.device import pick_device
 from tada.model.network import Network
 from tada_client.config import SiteSettings
 from tada_client.site import Site
@@ -77,7 +76,7 @@ def _trials(
         seen = observe(_restricted(scenario, source[0], sites, work), work)
     except TadaError as error:
         raise TadaError(f"The audit runs on half of the patients, and there: {error}") from error
-    network = Network(seen.package, pick_device(scenario.device))
+    network = Network(seen.package, scenario.device)
     if source[0]:
         signals = package_signals(network, [*source[0], *source[1]], cache)
         yield "source", _trial(signals, *source)
