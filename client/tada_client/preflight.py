@@ -95,9 +95,11 @@ def _data(site: Site) -> Verdicts:
 
 
 def _device(site: Site) -> Verdicts:
-    from tada.model.device import pick_device
+    from tada.model.device import INT8, pick_device, takes_bfloat16
 
-    yield Grade.OK, str(pick_device(site.config.device))
+    name = site.config.device
+    device = INT8 if name.lower() == INT8 else str(pick_device(name))
+    yield Grade.OK, device + ", with bfloat16" * takes_bfloat16(name)
 
 
 def _disk(site: Site) -> Verdicts:

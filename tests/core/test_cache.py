@@ -124,12 +124,14 @@ def test_the_cache_is_listed_and_cleared(world, tmp_path, side):
     assert set(folder.rglob("*")) == {mine, mine.parent}
 
 
-def test_int8_features_are_near_the_exact_ones_and_cached_apart(world, tmp_path):
+@pytest.mark.parametrize("centred", [False, True])
+def test_int8_features_are_near_the_exact_ones_and_cached_apart(world, tmp_path, centred):
     pytest.importorskip("onnxscript")
-    exact, int8 = (Network(world.package, device) for device in ("cpu", "cpu-int8"))
+    package = world.prepare(f"model.centred={centred}")
+    exact, int8 = (Network(package, device) for device in ("cpu", "cpu-int8"))
     expected = embed(exact.backbone, world.source[:20], tmp_path).features
     found = embed(int8.backbone, world.source[:20], tmp_path).features
-    assert 0 < (found - expected).norm() < 0.05 * expected.norm()
+    assert 1e-4 < (found - expected).norm() / expected.norm() < 0.05
     assert embed(int8.backbone, world.source[7:8], None).features.equal(found[:, 7:8])
     assert embed(exact.backbone, world.source[:20], tmp_path).features.equal(expected)
 

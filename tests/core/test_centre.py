@@ -48,9 +48,10 @@ def test_a_close_up_shows_the_middle_alone():
     torch.testing.assert_close(close_up(images), torch.ones_like(images))
 
 
-def test_the_source_decides_unless_the_recipe_does(world, lesions):
+def test_the_source_decides_unless_the_recipe_does(world, lesions, capsys):
     assert not world.package.info.centred
     assert world.prepare(source=lesions).info.centred
+    assert "model.centred" in capsys.readouterr().err
     assert not world.prepare("model.centred=false", source=lesions).info.centred
     assert world.prepare("model.centred=true").info.centred
 

@@ -41,9 +41,13 @@ def test_glass_and_a_few_inked_fields_do_not_move_the_strengths():
     "amounts", [(0, 0, 0), (0.8, 0, 0), (0.4, 0.1, 1)], ids=["glass", "no eosin", "DAB"]
 )
 def test_other_images_are_left_as_they_are(amounts):
-    pixels, usual = np.tile(dyed(amounts), (8, 8, 1)), measured(fields(1))
+    pixels, usual = np.tile(dyed(amounts), (64, 64, 1)), measured(fields(1))
     for pair in (measured([pixels]), usual), (usual, measured([pixels])):
         assert stain.scaled(pixels, stain.factors(*pair)) is pixels
+
+
+def test_scraps_of_images_are_not_measured():
+    assert measured([pixels[:30] for pixels in fields(1)]) is None
 
 
 def test_a_factor_is_bounded():

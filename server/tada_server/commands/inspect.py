@@ -9,6 +9,7 @@ import typer
 
 from tada.console import console
 from tada.errors import TadaError
+from tada.wording import counted
 
 app = typer.Typer()
 
@@ -33,7 +34,8 @@ def inspect(
     console.print(f"{path}: {path.stat().st_size:,} bytes, SHA-256 {package.digest}")
     for part, description, shapes in package.contents():
         values = sum(map(math.prod, shapes.values()))
-        console.print(f"\n{part}: {description} ({len(shapes)} tensors, {values:,} values)")
+        size = f"{counted(len(shapes), 'tensor')}, {counted(values, 'value')}"
+        console.print(f"\n{part}: {description} ({size})")
         if tensors or len(shapes) <= _MOST_LISTED:
             for name, shape in shapes.items():
                 console.print(f"  {part}/{name}  {' x '.join(map(str, shape)) or 1}")

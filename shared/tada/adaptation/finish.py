@@ -21,6 +21,8 @@ REVIEW_SHARE = 0.2
 
 LEAST_CONFIDENCE = 0.55
 CALIBRATION_NEIGHBOURS = 3
+ERRORS_PER_DISAGREEMENT = 1.12
+"""Neighbours share some of their errors, so a model errs more often than they disagree."""
 
 
 def site_model(
@@ -63,8 +65,8 @@ def _calibrated(trainer: Trainer, model: SiteModel) -> SiteModel:
     logits = model.logits(features)
     graphs = geometry.graph, trainer.pool.strangers
     nearest = torch.cat([graph.neighbours[:, :CALIBRATION_NEIGHBOURS] for graph in graphs], 1)
-    agreeing = agreement(hard(logits), nearest)
-    temperature = fit_temperature(logits, agreeing, agreeing.new_ones(len(agreeing)))
+    right = 1 - ERRORS_PER_DISAGREEMENT * (1 - agreement(hard(logits), nearest))
+    temperature = fit_temperature(logits, right, torch.ones_like(right))
     if not trainer.roles.new.any():
         temperature = (temperature * package.info.temperature) ** 0.5
     confidence = (logits / temperature).softmax(1).amax(1)

@@ -129,7 +129,8 @@ class Backbone(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         views = [images, close_up(images)] if self.centred else [images]
         with mixed_precision(self.device):
-            return torch.stack([torch.cat(self._pooled(v), 1).float() for v in views]).mean(0)
+            features = torch.cat(self._pooled(torch.cat(views)), 1).float()
+        return features.unflatten(0, (len(views), -1)).mean(0)
 
     def _pooled(self, images: Tensor) -> list[Tensor]:
         if not self.taps:

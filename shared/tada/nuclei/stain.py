@@ -16,6 +16,9 @@ DYES = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
 UNCHANGED = np.ones(2, np.float32)
 MEASURED_IMAGES, WINDOWS, SIDE = 128, 4, 256
 
+LEAST_SIDE = 64
+"""A smaller image may hold no nucleus, and so would understate the haematoxylin."""
+
 TISSUE, LEAST_TISSUE = 0.15, 0.2
 """A window counts if this second share of its pixels is denser than the first."""
 
@@ -28,7 +31,7 @@ def strengths(images: Iterable[np.ndarray], rng: np.random.Generator) -> np.ndar
     None if the images show no tissue, or another stain.
     """
     found = []
-    for pixels in images:
+    for pixels in (image for image in images if min(image.shape[:2]) >= LEAST_SIDE):
         for _ in range(min(WINDOWS, pixels[..., 0].size // SIDE**2) or 1):
             square = window(pixels, rng.integers(pixels.shape[:2]), SIDE)
             density = _density(square[::2, ::2]).reshape(-1, 3)

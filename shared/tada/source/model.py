@@ -12,6 +12,7 @@ from PIL import Image
 from timm.models import VisionTransformer
 from torch import nn
 
+from tada.console import notices
 from tada.data.images import load_image
 from tada.data.sample import Sample, UnreadableImage
 from tada.errors import TadaError
@@ -38,6 +39,11 @@ def suited(samples: Sequence[Sample], recipe: Recipe) -> tuple[ModelSettings, in
     if settings.centred is None and not settings.checkpoint:
         centred = are_centred(_some_images(samples, VIEWED_IMAGES))
         settings = settings.model_copy(update={"centred": centred})
+        if centred:
+            notices.print(
+                "The images have their subject in the middle, so the model looks closer at it. "
+                "If all parts count, as in tissue, set `model.centred: false` and prepare anew."
+            )
     sides = [min(image.size) for image in _some_images(samples, SIZED_IMAGES)]
     return settings, median_low(sides) if sides else None
 
