@@ -1,7 +1,8 @@
 """One site from images to predictions: ``tada-client adapt`` against whole-network fine-tuning.
 
-Both start from the same package, in a new process, with one thread and no cached features. The site
-is a part of the ``skin`` scenario, which is the setting of TADA's paper.
+Both start from the same backbone, in a new process, with one thread and no cached features. The
+site is a part of the ``skin`` scenario, which is the setting of TADA's paper. As in the paper, the
+alternative does not pay for a close-up of each image.
 """
 
 import random
@@ -26,26 +27,20 @@ IMAGES = 400
 
 def adaptation(work: Path) -> dict[str, Any]:
     """CPU seconds; and, outside the timing, macro-F1 on all the scenario's test images."""
-    scenario, package = load_scenario(make_scenario("skin", 0, work)), work / "package.safetensors"
-    assert scenario.source
-    prepare(read_samples(scenario.source), scenario, package, cache=work / "source-cache")
-    table, site, tuned = work / "part.csv", work / "site", work / "tuned"
+    file, table, tuned = make_scenario("skin", 0, work), work / "part.csv", work / "tuned"
     _write_part(work / "site-1.csv", table)
-    site.mkdir()
-    (config := site / "config.yaml").write_text(f"name: site\ndata: ../{table.name}\n")
-
-    ours = cost_of(BIN / "tada-client", "adapt", "--site", config, "--package", package, threads=1)
-    theirs = cost_of(
-        sys.executable, HERE / "speed_fine_tuning.py", table, package, tuned, threads=1
-    )
+    package, plain = _package(file, "default"), _package(file, "plain", "model.centred=false")
+    ours, float32 = (_adapt(work / device, table, package) for device in ("auto", "cpu"))
+    theirs = cost_of(sys.executable, HERE / "speed_fine_tuning.py", table, plain, tuned, threads=1)
 
     test = [s for s in read_samples(DataSettings(data=work / "site-1.csv")) if s.split == "test"]
     models = {
-        "ours": SiteModel.load(site / "models" / "current.safetensors", site / "packages"),
-        "alternative": SiteModel.load(tuned / "model.safetensors", site / "packages"),
+        "ours": SiteModel.load(work / "auto" / "models" / "current.safetensors", package.parent),
+        "alternative": SiteModel.load(tuned / "model.safetensors", plain.parent),
     }
     return {
-        "ours": ours.cpu_seconds,
+        "ours": ours,
+        "float32": float32,
         "alternative": theirs.cpu_seconds,
         "unit": "CPU s",
         "macro_f1": {
@@ -53,6 +48,23 @@ def adaptation(work: Path) -> dict[str, Any]:
             for name, model in models.items()
         },
     }
+
+
+def _package(file: Path, name: str, *overrides: str) -> Path:
+    """The scenario's package, under the name by which a model finds it."""
+    scenario, draft = load_scenario(file, overrides=overrides), file.with_name(name)
+    assert scenario.source
+    package = prepare(read_samples(scenario.source), scenario, draft, cache=file.with_name("cache"))
+    return draft.replace(file.with_name(f"{package.digest}.safetensors"))
+
+
+def _adapt(site: Path, table: Path, package: Path) -> float:
+    """The CPU seconds of a new site, on the device that its folder is named after."""
+    site.mkdir()
+    config = site / "config.yaml"
+    config.write_text(f"name: site\ndata: ../{table.name}\ndevice: {site.name}\n")
+    command = BIN / "tada-client", "adapt", "--site", config, "--package", package
+    return cost_of(*command, threads=1).cpu_seconds
 
 
 def _write_part(table: Path, part: Path) -> None:

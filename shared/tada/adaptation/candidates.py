@@ -12,8 +12,9 @@ SHARES_SHARPNESS = 1.5
 SHARES_SAY = 0.18
 """How far the estimated class mix moves a head fitted to labels, in its logits' spread."""
 
-SOURCE_SHARE = 0.25
-"""How much of the source's head stays in one fitted to labels of the source's own classes."""
+SOURCE_SHARE, THIN_SOURCE_SHARE = 0.25, 0.5
+"""How much of the source's head stays in one fitted to labels of the source's own classes; and to
+only a label or two of each."""
 
 
 def probe(trainer: Trainer, initial: Weights) -> Weights:
@@ -52,7 +53,8 @@ def cautious(trainer: Trainer, initial: Weights, trained: Weights) -> Weights:
     weights = with_head(initial | known, *head)
     if trainer.roles.taught(trained).any():
         return trainer.relearn(weights)
-    return blend(weights, initial, SOURCE_SHARE)
+    share = THIN_SOURCE_SHARE if trainer.pool.thinly_labelled else SOURCE_SHARE
+    return blend(weights, initial, share)
 
 
 def with_class_mix(trainer: Trainer, weights: Weights) -> Weights:

@@ -12,11 +12,11 @@ from tada.adaptation.trainer import Trainer
 from tada.model.network import Weights
 
 OVERLAPPING = 0.78
-COHESIONS = (0.7, OVERLAPPING, 0.86, 0.91, 0.95)
-KNOWN = (0.1, 0.2, 0.4, 0.5, 0.9)
-FOREIGN = (0, 0, 0, 0.2, 0.9)
-TAUGHT = (0, 0, 0.7, 0.7, 0.7)
-SEEDED = (0.1, 0.1, 1, 1, 1)
+COHESIONS = (0.6, 0.7, OVERLAPPING, 0.86, 0.91, 0.95)
+KNOWN = (0, 0.1, 0.2, 0.4, 0.5, 0.9)
+FOREIGN = (0, 0, 0, 0, 0.2, 0.9)
+TAUGHT = (0, 0, 0, 0.7, 0.7, 0.7)
+SEEDED = (0.1, 0.1, 0.1, 1, 1, 1)
 """The most that the share can be at each of these cohesions: where the source knows every class;
 the same but far from the source's images; where labels teach new classes; and where
 those compete with unlabelled anchors."""
