@@ -101,8 +101,7 @@ def test_parts_share_their_parents_probability_whatever_their_rows():
     assert torch.allclose(found @ roles.kinship, parents, atol=1e-5) and not found[:, 2].any()
 
 
-def test_pasting_carries_the_nucleus_and_keeps_the_host_elsewhere(monkeypatch):
-    monkeypatch.setattr(pasting, "restained_image", lambda sheet, rng: sheet)
+def test_pasting_carries_the_nucleus_and_keeps_the_host_elsewhere():
     mask = discs((3, 46)) > 0  # In the corner of an image that is smaller than a cut-out.
     pixels = np.where(mask[..., None], 10, 100).repeat(3, 2).astype(np.uint8)
     host = pasting.host(np.full((30, 30, 3), 200, np.uint8))
