@@ -114,7 +114,7 @@ def direct(
 
 
 def remember_features(package: Package) -> None:
-    """The network is frozen, so methods in a row can share its passes. That takes about 7 GB."""
+    """The network is frozen, so methods in a row can share its passes. That takes gigabytes."""
     body: Any = segmenter_of(package, "auto").body
     forward, seen = body.forward, {}
 
