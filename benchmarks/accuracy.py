@@ -29,10 +29,10 @@ from scoring import test_scores
 
 from tada.adaptation.learner import Learner
 from tada.data import read_samples
-from tada.files import write_whole
-from tada.package import Package
-from tada.prepare import prepare
-from tada.updates import aggregate
+from tada.federation.updates import aggregate
+from tada.package.file import Package
+from tada.runtime.files import write_whole
+from tada.tasks.classification.prepare import prepare
 from tada_sim.run import simulate
 from tada_sim.scenario import Scenario, load_scenario
 

@@ -28,7 +28,7 @@ from tiny_sites import write_sites
 
 from tada_client.cli import app as client
 from tada_server.cli import app as server
-from tada_server.status import read_status
+from tada_server.rounds.status import read_status
 from tada_sim.scenario import Scenario, load_scenario
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}

@@ -23,12 +23,18 @@ import numpy as np
 from deployment import ONE_THREAD, call
 from tiny_sites import COLUMNS, SIDE, TINY_MODEL, write_sites
 
-from tada.data.spreadsheet import write_csv
+from tada.data.tables.spreadsheet import write_csv
 from tada_client.cli import app as client
 from tada_server.cli import app as server
 from tada_sim.cli import app as simulator
 
-LIBRARIES = ("tada.prepare", "tada_sim.audit.run", "tada_sim.run", "laplace", "sklearn.cluster")
+LIBRARIES = (
+    "tada.tasks.classification.prepare",
+    "tada_sim.audit.run",
+    "tada_sim.run",
+    "laplace",
+    "sklearn.cluster",
+)
 SITES = ("site-1", "site-2", "site-3")
 SLOWEST_GROWTH = 15
 
@@ -90,7 +96,7 @@ def nuclei(folder: Path, images: int) -> Iterator[Job]:
 def label(config: Path) -> None:
     """What the page asks of its server: the first view, and ten answers."""
     from tada_client.labelling.session import Session
-    from tada_client.site import Site
+    from tada_client.site.folder import Site
 
     session = Session.at(Site(config))
     for view in islice(iter(session.view, None), 10):
@@ -99,7 +105,7 @@ def label(config: Path) -> None:
 
 def report(run: Path) -> None:
     """Scores, intervals and pages, which every run ends with."""
-    from tada_client.outcome import write_report
+    from tada_client.site.outcome import write_report
     from tada_sim.results import summarise
 
     summarise(run, name="report", sites=SITES)

@@ -16,9 +16,9 @@ from statistics import mean, stdev
 import numpy as np
 from scenarios import make_scenario, read_csv
 
-from tada.data.edits import LABELS, write_labels
+from tada.data.tables.edits import LABELS, write_labels
 from tada_client.labelling.session import Session
-from tada_client.site import Site
+from tada_client.site.folder import Site
 from tada_sim.run import simulate
 
 LABELS_PER_SITE = {"colon": (20, 40), "skin": (35, 70)}

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 from timing import BIN, cost_of
 
-from tada.data.spreadsheet import write_csv
-from tada_client.ledger import read_ledger
-from tada_server.status import read_status
+from tada.data.tables.spreadsheet import write_csv
+from tada_client.outgoing.ledger import read_ledger
+from tada_server.rounds.status import read_status
 from tada_sim.scenario import load_scenario
 
 

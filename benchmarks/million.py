@@ -17,15 +17,14 @@ import numpy as np
 from PIL import Image
 from timing import BIN, cost_of
 
-from tada import synthetic
-from tada.data import DataSettings, Sample, read_samples
-from tada.data.images import content_key
-from tada.model.cache import FeatureCache
-from tada.model.embedding import SHARD_IMAGES
-from tada.model.network import Network
-from tada.package import Package
-from tada.prepare import prepare
+from tada.adaptation.network import Network
+from tada.data import DataSettings, Sample, read_samples, synthetic
+from tada.data.images.loading import content_key
+from tada.encoders.cache import FeatureCache
+from tada.encoders.embedding import SHARD_IMAGES
+from tada.package.file import Package
 from tada.recipe import Recipe
+from tada.tasks.classification.prepare import prepare
 
 BYTES_PER_ROW = 11_000
 PATIENT_IMAGES, TEST_EVERY, LABELLED_EVERY = 100, 10, 101

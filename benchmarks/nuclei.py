@@ -19,13 +19,13 @@ from nuclei_sites import STRENGTHS, write_scenarios
 from torch import Tensor
 
 from tada.data import read_samples
-from tada.files import write_whole
-from tada.nuclei.learner import NucleiLearner
-from tada.nuclei.metrics import Matches
-from tada.nuclei.model import segmenter_of
-from tada.package import Package
-from tada.prepare import prepare
-from tada.updates import aggregate
+from tada.federation.updates import aggregate
+from tada.package.file import Package
+from tada.runtime.files import write_whole
+from tada.tasks.classification.prepare import prepare
+from tada.tasks.nuclei.learner import NucleiLearner
+from tada.tasks.nuclei.metrics import Matches
+from tada.tasks.nuclei.model import segmenter_of
 from tada_sim.folders import source_samples
 from tada_sim.run import simulate
 from tada_sim.scenario import load_scenario

@@ -10,7 +10,7 @@ import yaml
 from PIL import Image
 from scenarios import SHARED, read_csv
 
-from tada.nuclei.stain import scaled
+from tada.tasks.nuclei.stain import scaled
 
 DATA = SHARED / "data" / "nuclei"
 CLASSES = {1: "other", 2: "inflammatory", 3: "epithelial", 4: "spindle"}

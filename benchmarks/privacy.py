@@ -17,9 +17,9 @@ import numpy as np
 import yaml
 from scenarios import NAMES, kept, make_scenario
 
-from tada.files import write_whole
-from tada.protocol.masking import Masker, is_signed, unmask
-from tada.trust import Authority, Roster
+from tada.federation.masking import Masker, is_signed, unmask
+from tada.federation.trust import Authority, Roster
+from tada.runtime.files import write_whole
 from tada_sim.audit.run import GROUPS, audit
 from tada_sim.run import simulate
 from tada_sim.scenario import load_scenario

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tada.files import write_whole
+from tada.runtime.files import write_whole
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 MAKE = SHARED / "scenarios" / "make.py"

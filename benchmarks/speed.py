@@ -14,8 +14,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from tada.files import write_whole
-from tada.offline import stay_offline
+from tada.runtime.files import write_whole
+from tada.runtime.offline import stay_offline
 
 
 class Comparison(NamedTuple):

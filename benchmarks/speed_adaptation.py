@@ -14,11 +14,11 @@ from scenarios import make_scenario, read_csv
 from scoring import test_scores
 from timing import BIN, cost_of
 
+from tada.adaptation.site_model import SiteModel
 from tada.data import DataSettings, read_samples
-from tada.data.spreadsheet import write_csv
-from tada.inference import predict_samples
-from tada.prepare import prepare
-from tada.site_model import SiteModel
+from tada.data.tables.spreadsheet import write_csv
+from tada.tasks.classification.inference import predict_samples
+from tada.tasks.classification.prepare import prepare
 from tada_sim.scenario import load_scenario
 
 HERE = Path(__file__).resolve().parent

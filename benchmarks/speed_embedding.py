@@ -16,14 +16,13 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
-from tada import synthetic
-from tada.data import DataSettings, read_samples
-from tada.model.backbone import CPU_BATCH, GPU_BATCH
-from tada.model.device import pick_device
-from tada.model.embedding import embed, load_pixels
-from tada.model.int8 import Int8Backbone
+from tada.data import DataSettings, read_samples, synthetic
+from tada.encoders.backbone import CPU_BATCH, GPU_BATCH
+from tada.encoders.device import pick_device
+from tada.encoders.embedding import embed, load_pixels
+from tada.encoders.int8 import Int8Backbone
 from tada.recipe import ModelSettings
-from tada.source.model import source_model
+from tada.tasks.classification.source_model import source_model
 
 IMAGES = 256
 

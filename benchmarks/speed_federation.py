@@ -35,9 +35,9 @@ def bytes_sent(work: Path) -> dict[str, Any]:
     from flwr.app import Array, ArrayRecord
     from tiny_sites import write_sites
 
-    from tada.package import Package
-    from tada_client.ledger import read_ledger
-    from tada_server.checkpoint import PACKAGE
+    from tada.package.file import Package
+    from tada_client.outgoing.ledger import read_ledger
+    from tada_server.rounds.checkpoint import PACKAGE
     from tada_sim.folders import COORDINATOR
     from tada_sim.run import simulate
 

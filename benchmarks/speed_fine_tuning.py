@@ -13,18 +13,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tada.adaptation.network import BACKBONE, NETWORK, Network, adapt, classify
 from tada.adaptation.objective import Batch, Objective
 from tada.adaptation.pool import hard
 from tada.adaptation.roles import EXCLUDED, Roles
+from tada.adaptation.site_model import Calibration, Decision, SiteModel
 from tada.data import DataSettings, read_samples
-from tada.data.results import write_predictions
-from tada.inference import predict_samples
-from tada.model.augment import DRAWS, augment
-from tada.model.embedding import load_pixels
-from tada.model.network import BACKBONE, NETWORK, Network, adapt, classify
-from tada.package import Package
+from tada.encoders.augment import DRAWS, augment
+from tada.encoders.embedding import load_pixels
+from tada.package.file import Package
 from tada.recipe import Recipe
-from tada.site_model import Calibration, Decision, SiteModel
+from tada.scores.tables import write_predictions
+from tada.tasks.classification.inference import predict_samples
 
 EPOCHS, BATCH = 15, 32
 RECIPE = Recipe.model_validate(

@@ -12,7 +12,7 @@ from timing import side_by_side
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from tada.method import gradients, laplace, trajectory
+from tada.equations import gradients, laplace, trajectory
 from tada.recipe import PackageSettings
 
 CLASSES = 9

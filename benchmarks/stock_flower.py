@@ -13,8 +13,8 @@ import psutil
 from deployment import ONE_THREAD, free_port
 from timing import BIN
 
-from tada.offline import stay_offline
-from tada.trust.identity import AUTHORITY, CERTIFICATE, KEY
+from tada.federation.trust.identity import AUTHORITY, CERTIFICATE, KEY
+from tada.runtime.offline import stay_offline
 
 PROJECT = """
 [project]

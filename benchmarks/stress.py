@@ -15,9 +15,9 @@ from scoring import test_scores
 from stress_cases import Case, cases, sources
 
 from tada.adaptation.learner import Learner
-from tada.package import Package
-from tada.prepare import prepare
+from tada.package.file import Package
 from tada.recipe import Method, Recipe
+from tada.tasks.classification.prepare import prepare
 
 METHODS: tuple[Method, ...] = ("source-only", "probe", "auto")
 

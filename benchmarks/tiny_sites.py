@@ -8,8 +8,8 @@ import numpy as np
 import yaml
 from PIL import Image
 
-from tada import synthetic
-from tada.data.spreadsheet import write_csv
+from tada.data import synthetic
+from tada.data.tables.spreadsheet import write_csv
 
 SIDE = 32
 TINY_MODEL = {"backbone": "test_vit", "pretrained": False, "size": SIDE}

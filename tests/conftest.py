@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tada.offline import stay_offline
+from tada.runtime.offline import stay_offline
 
 stay_offline()
 os.environ.setdefault("OMP_NUM_THREADS", "1")

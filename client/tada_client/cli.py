@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tada.console import console, run_command
+from tada.runtime.console import console, run_command
 from tada_client.commands import adapt, cache, check, enrolment, predict, privacy
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -24,7 +24,7 @@ def take_part(
 ) -> None:
     """A hospital's side of a federation. With --site and no command: take part in the run."""
     if version:
-        from tada.connection import RELEASE
+        from tada.federation.connection import RELEASE
 
         console.print(RELEASE)
         raise typer.Exit
@@ -34,11 +34,11 @@ def take_part(
         return
     if site is None:
         context.fail("Missing option '--site'.")
-    from tada.settings import load_settings
-    from tada.supervision import exclusive, supervise
-    from tada.trust import Identity
-    from tada_client.config import SiteConfig
-    from tada_client.membership import is_complete, start_again
+    from tada.federation.trust import Identity
+    from tada.runtime.settings import load_settings
+    from tada.runtime.supervision import exclusive, supervise
+    from tada_client.rounds.membership import is_complete, start_again
+    from tada_client.site.config import SiteConfig
 
     load_settings(SiteConfig, site)
     Identity.load(site.parent)
@@ -51,7 +51,7 @@ def take_part(
             "To take part in a further run, add --again."
         )
         return
-    supervise("tada_client.take_part", str(site))
+    supervise("tada_client.transport.take_part", str(site))
 
 
 def main() -> None:

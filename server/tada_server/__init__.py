@@ -1,5 +1,5 @@
 """The coordinator's side of a federation."""
 
-from tada.offline import stay_offline
+from tada.runtime.offline import stay_offline
 
 stay_offline()

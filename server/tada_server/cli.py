@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tada.console import console, run_command
+from tada.runtime.console import console, run_command
 from tada_server.commands import cache, enrolment, inspect, running
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -18,7 +18,7 @@ def show_version(
 ) -> None:
     """The coordinator's side of a federation."""
     if version:
-        from tada.connection import RELEASE
+        from tada.federation.connection import RELEASE
 
         console.print(RELEASE)
         raise typer.Exit

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from tada.connection import CoordinatorConnection
-from tada.privacy.settings import Privacy
+from tada.federation.connection import CoordinatorConnection
+from tada.federation.privacy.settings import Privacy
 from tada.recipe import Recipe
-from tada.settings import ConfigPath
+from tada.runtime.settings import ConfigPath
 
 
 class CoordinatorConfig(Recipe):

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from tada.adaptation.site_model import SiteModel
     from tada.data import DataSettings, Sample
-    from tada.nuclei.findings import Findings
-    from tada.nuclei.instances import Nuclei
-    from tada.nuclei.model import NucleiModel
-    from tada.package import Package
-    from tada.predictions import Predictions
-    from tada.site_model import SiteModel
+    from tada.data.masks.instances import Nuclei
+    from tada.package.file import Package
+    from tada.scores.predictions import Predictions
+    from tada.tasks.nuclei.findings import Findings
+    from tada.tasks.nuclei.model import NucleiModel
 
 AnyPath = str | PathLike[str]
 
@@ -45,7 +45,7 @@ class Model:
             The name of each image or tile, and the predictions in that order.
         """
         from tada.data.reading import read_to_predict
-        from tada.inference import predict_samples
+        from tada.tasks.classification.inference import predict_samples
 
         reading = _reading({"data": data, **settings}, "predict_data")
         samples = read_to_predict(reading, self._model.preprocessing.scale)
@@ -65,7 +65,7 @@ class Segmenter:
 
     def predict(self, images: "Iterable[Image | AnyPath] | Image | AnyPath") -> "list[Nuclei]":
         """The nuclei of each Pillow image or image file, which may have any size."""
-        from tada.nuclei.predicting import nuclei_of
+        from tada.tasks.nuclei.predicting import nuclei_of
 
         return [nuclei_of(self._model, image, sample) for image, sample in _pictures(images)]
 
@@ -81,7 +81,7 @@ class Segmenter:
         Returns:
             The name of each image or slide, and the findings in that order.
         """
-        from tada.nuclei.predicting import plan_files, predict_nuclei, read_inputs
+        from tada.tasks.nuclei.predicting import plan_files, predict_nuclei, read_inputs
 
         reading = _reading({"data": data, **settings}, "predict_data")
         samples = read_inputs(reading, self._model.preprocessing.scale)
@@ -96,10 +96,10 @@ def _pictures(
     from PIL import Image, ImageOps
 
     from tada.data import Sample
-    from tada.data.images import load_image
-    from tada.data.pixels import as_rgb
-    from tada.data.slide import is_slide
-    from tada.errors import TadaError
+    from tada.data.images.loading import load_image
+    from tada.data.images.pixels import as_rgb
+    from tada.data.slides.slide import is_slide
+    from tada.runtime.errors import TadaError
 
     for image in [images] if isinstance(images, str | PathLike | Image.Image) else images:
         path = Path("image" if isinstance(image, Image.Image) else image)
@@ -114,7 +114,7 @@ def _pictures(
 
 def _reading(values: dict[str, Any], place: str) -> "DataSettings":
     from tada.data import DataSettings
-    from tada.settings import validate
+    from tada.runtime.settings import validate
 
     return validate(DataSettings, values, place=place)
 
@@ -123,11 +123,11 @@ def load_model(path: AnyPath, device: str = "auto") -> Model | Segmenter:
     """Load the model in use at a site, given its folder or config; or an exported safetensors."""
     path = Path(path)
     if path.suffix == ".safetensors":
-        from tada.export import read_safetensors
+        from tada.tasks.classification.export import read_safetensors
 
         return Model(read_safetensors(path, device))
-    from tada.inference import current_model
-    from tada.site_model import SiteModel
+    from tada.adaptation.site_model import SiteModel
+    from tada.tasks.classification.inference import current_model
 
     model = current_model(path.parent if path.is_file() else path, device)
     return Model(model) if isinstance(model, SiteModel) else Segmenter(model)
@@ -149,9 +149,9 @@ def prepare_package(
         recipe: Keys of the coordinator's config, such as ``model={"size": 160}``.
     """
     from tada.data import Scale, read_samples
-    from tada.prepare import prepare
     from tada.recipe import Recipe
-    from tada.settings import validate
+    from tada.runtime.settings import validate
+    from tada.tasks.classification.prepare import prepare
 
     settings, samples = validate(Recipe, recipe, place="prepare_package"), None
     if data is not None:

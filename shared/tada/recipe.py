@@ -12,7 +12,7 @@ from pydantic import (
 )
 
 from tada.data.sample import Scale
-from tada.settings import ConfigPath, Settings
+from tada.runtime.settings import ConfigPath, Settings
 
 Task = Literal["classification", "nuclei"]
 Method = Literal["auto", "ucda", "tada", "source-only", "probe", "shot", "sup-only"]

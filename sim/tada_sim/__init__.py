@@ -1,5 +1,5 @@
 """A whole federation on one machine."""
 
-from tada.offline import stay_offline
+from tada.runtime.offline import stay_offline
 
 stay_offline()

@@ -2,7 +2,7 @@
 
 import typer
 
-from tada.console import run_command
+from tada.runtime.console import run_command
 from tada_sim.commands import cache, deal, demo, run
 
 app = typer.Typer(

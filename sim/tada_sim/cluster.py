@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import urlsplit
 
-from tada.errors import TadaError
-from tada.extras import require
+from tada.runtime.errors import TadaError
+from tada.runtime.extras import require
 
 LOOPBACK = "127.0.0.1"
 OBJECT_STORE_BYTES = 2 * 10**9

@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
 from tada.data import DataSettings, Sample, Scale, read_samples
-from tada.data.spreadsheet import write_csv
-from tada.errors import TadaError
-from tada.taxonomy import Taxonomy
+from tada.data.tables.spreadsheet import write_csv
+from tada.data.taxonomy import Taxonomy
+from tada.runtime.errors import TadaError
 
 Patient = list[Sample]
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tada import synthetic
+from tada.data import synthetic
 
 SETTINGS = {
     "name": "Demo on synthetic tiles",

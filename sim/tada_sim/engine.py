@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
-from tada.settings import Settings
+from tada.runtime.settings import Settings
 
 
 class Engine(Settings):

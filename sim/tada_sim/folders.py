@@ -7,15 +7,15 @@ from shutil import copyfile, rmtree
 import yaml
 
 from tada.data import Sample, read_samples
-from tada.errors import TadaError
-from tada.files import Format, replacing, write_whole
-from tada.package import Package
-from tada.trust import Authority, Registry
-from tada.trust.signature import sign_package
-from tada_client.config import SiteSettings
-from tada_client.ledger import LEDGER
-from tada_server.checkpoint import MODEL, PACKAGE
+from tada.federation.trust import Authority, Registry
+from tada.federation.trust.signature import sign_package
+from tada.package.file import Package
+from tada.runtime.errors import TadaError
+from tada.runtime.files import Format, replacing, write_whole
+from tada_client.outgoing.ledger import LEDGER
+from tada_client.site.config import SiteSettings
 from tada_server.config import CoordinatorConfig
+from tada_server.rounds.checkpoint import MODEL, PACKAGE
 from tada_sim.deal import site_entries
 from tada_sim.scenario import Scenario
 
@@ -82,7 +82,7 @@ def _prepare(scenario: Scenario, path: Path, cache: Path) -> Package:
             copyfile(scenario.prepared, draft)
         return Package.load(path)
 
-    from tada.prepare import prepare
+    from tada.tasks.classification.prepare import prepare
 
     samples = source_samples(scenario)
     return prepare(samples, scenario.recipe(), path, cache=cache, device=scenario.device)

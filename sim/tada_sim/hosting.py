@@ -5,10 +5,10 @@ from pathlib import Path
 import psutil
 from flwr.app import Context, Message
 
-from tada.console import notices
-from tada.errors import TadaError
-from tada_client.app import client_app
-from tada_client.site import Site
+from tada.runtime.console import notices
+from tada.runtime.errors import TadaError
+from tada_client.rounds.app import client_app
+from tada_client.site.folder import Site
 from tada_sim.grid import Node
 
 ALWAYS_KEPT = 8

@@ -14,8 +14,8 @@ import ray
 from flwr.app import Context, Error, Message
 from flwr.simulation.ray_transport.ray_actor import BasicActorPool, ClientAppActor
 
-from tada.console import explain, notices
-from tada.errors import TadaError
+from tada.runtime.console import explain, notices
+from tada.runtime.errors import TadaError
 from tada_sim.engine import Engine
 from tada_sim.grid import Delivery, Node, SimulatedGrid, enter_run
 from tada_sim.hosting import Host

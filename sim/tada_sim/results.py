@@ -5,13 +5,13 @@ from pathlib import Path
 
 from rich.table import Table
 
-from tada.console import console
-from tada.metrics import united
-from tada.package import Package
+from tada.package.file import Package
 from tada.report.page import SiteView, write_page
 from tada.report.results import RESULTS, Results, compare, scoring_of
 from tada.report.scores import ScoreFolder
-from tada_client.ledger import read_ledger
+from tada.runtime.console import console
+from tada.scores.metrics import united
+from tada_client.outgoing.ledger import read_ledger
 
 
 def summarise(run: Path, *, name: str, sites: Sequence[str]) -> Results:

@@ -5,11 +5,11 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from tada.logs import warnings_as_notes
-from tada.package import Package
-from tada_client.site import Site
-from tada_server.app import server_app
-from tada_server.checkpoint import PACKAGE
+from tada.package.file import Package
+from tada.runtime.logs import warnings_as_notes
+from tada_client.site.folder import Site
+from tada_server.rounds.app import server_app
+from tada_server.rounds.checkpoint import PACKAGE
 from tada_sim.cluster import cluster
 from tada_sim.engine import Engine
 from tada_sim.folders import COORDINATOR, lay_out

@@ -7,11 +7,11 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from tada.data import DataSettings
-from tada.privacy.settings import Privacy
-from tada.protocol.vectors import MAX_SITES
+from tada.federation.privacy.settings import Privacy
+from tada.federation.vectors import MAX_SITES
 from tada.recipe import Recipe
-from tada.settings import ConfigPath, load_settings
-from tada_client.config import SiteSettings
+from tada.runtime.settings import ConfigPath, load_settings
+from tada_client.site.config import SiteSettings
 from tada_sim.deal import Deal
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from tada.errors import TadaError
+from tada.runtime.errors import TadaError
 from tada_sim.engine import Engine
 
 Resources = Mapping[str, float]

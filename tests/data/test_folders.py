@@ -4,8 +4,8 @@ import pytest
 from sample_files import write_pictures
 
 from tada.data import DataSettings, read_samples
-from tada.data.images import content_key, load_image
-from tada.errors import TadaError
+from tada.data.images.loading import content_key, load_image
+from tada.runtime.errors import TadaError
 
 
 def listed(data, **settings):

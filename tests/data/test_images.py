@@ -9,7 +9,7 @@ from PIL import Image
 from pydicom.uid import SecondaryCaptureImageStorage
 
 from tada.data import DataSettings, Sample, read_samples
-from tada.data.images import UnreadableImage, content_key, load_image
+from tada.data.images.loading import UnreadableImage, content_key, load_image
 
 GREY = np.arange(0, 256, 4, dtype=np.uint8).reshape(4, 16)
 RGB = np.stack([GREY, GREY[::-1], 255 - GREY], axis=-1)

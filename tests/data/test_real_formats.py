@@ -7,9 +7,9 @@ import pydicom
 import pytest
 
 from tada.data import DataSettings, Scale, read_samples
-from tada.data.annotations import read_annotations
-from tada.data.images import load_image
-from tada.errors import TadaError
+from tada.data.images.loading import load_image
+from tada.data.slides.annotations import read_annotations
+from tada.runtime.errors import TadaError
 
 
 @pytest.fixture

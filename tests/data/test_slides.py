@@ -5,10 +5,10 @@ import pytest
 from sample_files import PINK, PURPLE, box, damage, write_annotations, write_pictures, write_slide
 
 from tada.data import DataSettings, Scale, read_samples
-from tada.data.annotations import read_annotations
-from tada.data.images import UnreadableImage, content_key, load_image
+from tada.data.images.loading import UnreadableImage, content_key, load_image
 from tada.data.sample import Tile
-from tada.errors import TadaError
+from tada.data.slides.annotations import read_annotations
+from tada.runtime.errors import TadaError
 
 SCALE = Scale(128, 1.0)
 PATCHES = [(256, 256, 1280, 1024, PINK), (1536, 1280, 1792, 1536, PURPLE)]

@@ -7,11 +7,11 @@ import pytest
 from sample_files import write_pictures
 
 from tada.data import DataSettings, read_samples
-from tada.data.edits import forget_patient, read_labels, write_labels
 from tada.data.labels import near_miss
-from tada.data.spreadsheet import as_typed, write_csv
 from tada.data.survey import survey
-from tada.errors import TadaError
+from tada.data.tables.edits import forget_patient, read_labels, write_labels
+from tada.data.tables.spreadsheet import as_typed, write_csv
+from tada.runtime.errors import TadaError
 
 TABLE = (
     "path,label,patient,split\n"
@@ -127,7 +127,7 @@ def test_the_limits_on_length_and_size_hold(read, monkeypatch):
     assert len(read(TABLE)) == 3
     with pytest.raises(TadaError, match="more than 3 images"):
         read(TABLE + "a.png\n")
-    monkeypatch.setattr("tada.data.spreadsheet.MAX_TABLE_BYTES", 50)
+    monkeypatch.setattr("tada.data.tables.spreadsheet.MAX_TABLE_BYTES", 50)
     with pytest.raises(TadaError, match="Split it up"):
         read(TABLE)
 

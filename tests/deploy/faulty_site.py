@@ -10,11 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from tada.logs import log_to
-from tada.protocol import messages as m
-from tada.protocol.wire import encode
-from tada_client import app, take_part
-from tada_client.participant import Participant
+from tada.federation import messages as m
+from tada.federation.wire import encode
+from tada.runtime.logs import log_to
+from tada_client.rounds import app
+from tada_client.rounds.participant import Participant
+from tada_client.transport import take_part
 
 FAULTS = {
     2: lambda vector: vector + np.uint64(2**62),

@@ -3,8 +3,8 @@
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
-from tada.trust import Identity
-from tada_client.link import Link
+from tada.federation.trust import Identity
+from tada_client.transport.link import Link
 
 
 def fleet_client(link: Link, signer: Identity) -> FleetHttpClient:

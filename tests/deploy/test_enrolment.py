@@ -9,13 +9,13 @@ import stat
 import pytest
 from deploy.federation import Federation, client, server
 
-from tada.errors import TadaError
-from tada.settings import load_settings
-from tada.synthetic import write_folder
-from tada.trust import Authority, Identity, Registry, Roster
-from tada.trust.enrolment import Kit, Request
-from tada.trust.signature import check_package, read_signature, sign_package
-from tada_client.config import SiteConfig
+from tada.data.synthetic import write_folder
+from tada.federation.trust import Authority, Identity, Registry, Roster
+from tada.federation.trust.enrolment import Kit, Request
+from tada.federation.trust.signature import check_package, read_signature, sign_package
+from tada.runtime.errors import TadaError
+from tada.runtime.settings import load_settings
+from tada_client.site.config import SiteConfig
 from tada_server.config import CoordinatorConfig
 
 

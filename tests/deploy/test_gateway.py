@@ -17,14 +17,14 @@ from deploy.federation import BIN, Federation, client, free_port, server, wait_u
 from deploy.proxy import connect_proxy
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from tada.connection import RELEASE, RELEASE_HEADER, SiteConnection
-from tada.errors import TadaError
-from tada.synthetic import write_folder
-from tada.trust import Authority, Identity
-from tada.trust.identity import AUTHORITY, mutual_tls
-from tada_client.link import Link, Unreachable
-from tada_client.preflight import Grade, examine
-from tada_client.site import Site
+from tada.data.synthetic import write_folder
+from tada.federation.connection import RELEASE, RELEASE_HEADER, SiteConnection
+from tada.federation.trust import Authority, Identity
+from tada.federation.trust.identity import AUTHORITY, mutual_tls
+from tada.runtime.errors import TadaError
+from tada_client.site.folder import Site
+from tada_client.site.preflight import Grade, examine
+from tada_client.transport.link import Link, Unreachable
 
 SITES = ("north", "south", "east", "west", "centre", "island")
 
@@ -104,7 +104,7 @@ def test_without_a_valid_site_certificate_there_is_no_answer_at_all(federation, 
 def test_an_enrolled_site_reaches_no_route_but_the_fleets(federation):
     from flwr.superlink.main import create_app
 
-    from tada_server.superlink import FLEET_ROUTES
+    from tada_server.transport.superlink import FLEET_ROUTES
 
     stock = set(create_app().openapi()["paths"])
     assert {"/v1/control/start-run", "/v1/fleet/get-fab", *FLEET_ROUTES} < stock
@@ -117,7 +117,7 @@ def test_a_certificate_admits_only_its_own_flower_key(federation):
     from deploy.fleet import fleet_client
     from flwr.proto.fleet_pb2 import ActivateNodeRequest
 
-    from tada.trust.keys import public_bytes
+    from tada.federation.trust.keys import public_bytes
 
     south = Identity.load(federation.root / "south")
     request = ActivateNodeRequest(public_key=public_bytes(south.member.key), heartbeat_interval=30)

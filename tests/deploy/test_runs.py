@@ -13,11 +13,11 @@ from conftest import TINY
 from deploy.federation import BIN, Federation, client, server, wait_until
 from deploy.proxy import connect_proxy
 
-from tada.synthetic import write_scenario
-from tada.trust import Registry
-from tada_client.ledger import read_ledger
-from tada_server.checkpoint import Checkpoint
-from tada_server.status import read_status
+from tada.data.synthetic import write_scenario
+from tada.federation.trust import Registry
+from tada_client.outgoing.ledger import read_ledger
+from tada_server.rounds.checkpoint import Checkpoint
+from tada_server.rounds.status import read_status
 from tada_sim.run import simulate
 
 SITES = ("site-1", "site-2", "site-3")

@@ -19,20 +19,20 @@ from flwr.proto.node_pb2 import Node
 from flwr.supercore.fab import Fab
 from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, get_object_tree
 
-from tada.connection import CoordinatorConnection, SiteConnection
-from tada.errors import TadaError
-from tada.privacy.settings import Privacy
-from tada.protocol import messages as m
-from tada.protocol.wire import RECORD, decode, encode
+from tada.data.synthetic import write_folder
+from tada.federation import messages as m
+from tada.federation.connection import CoordinatorConnection, SiteConnection
+from tada.federation.privacy.settings import Privacy
+from tada.federation.trust import Authority, Registry
+from tada.federation.trust.identity import mutual_tls
+from tada.federation.trust.keys import public_bytes
+from tada.federation.wire import RECORD, decode, encode
 from tada.recipe import Recipe
-from tada.synthetic import write_folder
-from tada.trust import Authority, Registry
-from tada.trust.identity import mutual_tls
-from tada.trust.keys import public_bytes
-from tada_client.link import Link
-from tada_server.gateway import Gateway
-from tada_server.listener import bind, listen
-from tada_server.superlink import FLEET_ROUTES, SuperLink
+from tada.runtime.errors import TadaError
+from tada_client.transport.link import Link
+from tada_server.transport.gateway import Gateway
+from tada_server.transport.listener import bind, listen
+from tada_server.transport.superlink import FLEET_ROUTES, SuperLink
 
 RUN = "0" * 64
 

@@ -8,7 +8,7 @@ from browser import chromium, visit
 from conftest import TINY
 from sklearn.metrics import f1_score
 
-from tada import synthetic
+from tada.data import synthetic
 from tada_sim.run import simulate
 
 NEW = "<script>fail()</script> & =é"

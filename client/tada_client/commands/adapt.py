@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
-from tada.console import console
-from tada.errors import TadaError
+from tada.runtime.console import console
+from tada.runtime.errors import TadaError
 from tada_client.commands.options import SiteOption
 
 app = typer.Typer()
@@ -38,13 +38,13 @@ def adapt(
     After a federation, this starts from its last shared model and settings.
     --method, --seed and --set imply --alone.
     """
-    from tada.inference import current_model
     from tada.recipe import Recipe
     from tada.report.results import RESULTS, scoring_of
-    from tada.settings import validate
-    from tada.supervision import exclusive
-    from tada_client.models import Models, SharedModel
-    from tada_client.site import Site
+    from tada.runtime.settings import validate
+    from tada.runtime.supervision import exclusive
+    from tada.tasks.classification.inference import current_model
+    from tada_client.site.folder import Site
+    from tada_client.site.models import Models, SharedModel
 
     site = Site(config)
     given = {key: value for key, value in (("method", method), ("seed", seed)) if value is not None}
@@ -79,7 +79,7 @@ def label(
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
 ) -> None:
     """Label the images that teach the model most, on a page that only this computer can reach."""
-    from tada_client.site import Site
+    from tada_client.site.folder import Site
 
     site = Site(config)
 
@@ -107,10 +107,10 @@ def models(
     ] = None,
 ) -> None:
     """List the models that the site has had, or go back to one."""
-    from tada.settings import load_settings
-    from tada.supervision import exclusive
-    from tada_client.config import SiteConfig
-    from tada_client.models import Models
+    from tada.runtime.settings import load_settings
+    from tada.runtime.supervision import exclusive
+    from tada_client.site.config import SiteConfig
+    from tada_client.site.models import Models
 
     load_settings(SiteConfig, config)
     history = Models(config.parent)
@@ -148,14 +148,14 @@ def forget(
     config: SiteOption,
 ) -> None:
     """Remove a patient from the cache, the labels, the predictions and all later runs."""
-    from tada.settings import load_settings
-    from tada.supervision import exclusive
-    from tada_client.config import SiteConfig
+    from tada.runtime.settings import load_settings
+    from tada.runtime.supervision import exclusive
+    from tada_client.site.config import SiteConfig
 
     settings = load_settings(SiteConfig, config)
 
-    from tada_client import forgetting
-    from tada_client.ledger import LEDGER
+    from tada_client.outgoing.ledger import LEDGER
+    from tada_client.site import forgetting
 
     with exclusive(config.parent):
         gone = forgetting.forget(config.parent, settings, patient)

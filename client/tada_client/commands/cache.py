@@ -15,10 +15,10 @@ def cache(
     clear: Annotated[bool, typer.Option("--clear", help="Delete the features.")] = False,
 ) -> None:
     """List the cached features of the site's images, or delete them."""
-    from tada.model.cache_listing import clear_cache, print_cache
-    from tada.settings import load_settings
-    from tada.supervision import exclusive
-    from tada_client.config import SiteConfig
+    from tada.encoders.cache_listing import clear_cache, print_cache
+    from tada.runtime.settings import load_settings
+    from tada.runtime.supervision import exclusive
+    from tada_client.site.config import SiteConfig
 
     root = load_settings(SiteConfig, config).cache
     if clear:

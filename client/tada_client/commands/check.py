@@ -2,8 +2,8 @@
 
 import typer
 
-from tada.console import console
-from tada.errors import TadaError
+from tada.runtime.console import console
+from tada.runtime.errors import TadaError
 from tada_client.commands.options import SiteOption
 
 app = typer.Typer()
@@ -12,9 +12,9 @@ app = typer.Typer()
 @app.command()
 def check(site: SiteOption) -> None:
     """Say what would stop a run, and how to mend it. Sends the coordinator nothing of the data."""
-    from tada.trust.identity import CERTIFICATE
-    from tada_client.preflight import Grade, examine
-    from tada_client.site import Site
+    from tada.federation.trust.identity import CERTIFICATE
+    from tada_client.site.folder import Site
+    from tada_client.site.preflight import Grade, examine
 
     failed = []
     for topic, grade, text in examine(Site(site)):

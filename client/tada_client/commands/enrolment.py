@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tada.console import console, notices
-from tada.errors import TadaError
+from tada.runtime.console import console, notices
+from tada.runtime.errors import TadaError
 from tada_client.commands.options import SiteOption
 
 if TYPE_CHECKING:
-    from tada.trust import Member
-    from tada.trust.enrolment import Request
+    from tada.federation.trust import Member
+    from tada.federation.trust.enrolment import Request
 
 app = typer.Typer()
 
@@ -27,12 +27,12 @@ def init(
 ) -> None:
     """Create a site: its config, its private key, and a request for the coordinator."""
     from tada.data.survey import survey
-    from tada.first_config import write_first_config
-    from tada.settings import validate
-    from tada.trust import keys
-    from tada.trust.enrolment import Request
-    from tada.trust.identity import KEY
-    from tada_client.config import SiteConfig
+    from tada.federation.trust import keys
+    from tada.federation.trust.enrolment import Request
+    from tada.federation.trust.identity import KEY
+    from tada.runtime.first_config import write_first_config
+    from tada.runtime.settings import validate
+    from tada_client.site.config import SiteConfig
 
     path = site / "config.yaml"
     if path.exists():
@@ -60,12 +60,12 @@ def join(
     ] = None,
 ) -> None:
     """Install the certificate from a kit: the first one, or a renewed one."""
-    from tada.connection import address
-    from tada.settings import load_settings
-    from tada.trust import Identity, keys
-    from tada.trust.enrolment import KIT, Kit
-    from tada.trust.identity import KEY
-    from tada_client.config import SiteConfig
+    from tada.federation.connection import address
+    from tada.federation.trust import Identity, keys
+    from tada.federation.trust.enrolment import KIT, Kit
+    from tada.federation.trust.identity import KEY
+    from tada.runtime.settings import load_settings
+    from tada_client.site.config import SiteConfig
 
     config, folder = load_settings(SiteConfig, site), site.parent
     given, key = Kit.read(kit), keys.read_key(folder / KEY)
@@ -94,8 +94,8 @@ def join(
 
 
 def _check_federation(kit: Path, authority: "Member", folder: Path, expected: str | None) -> None:
-    from tada.trust import Member, keys
-    from tada.trust.identity import AUTHORITY
+    from tada.federation.trust import Member, keys
+    from tada.federation.trust.identity import AUTHORITY
 
     if expected is not None:
         if not keys.same_fingerprint(expected, authority.fingerprint):
@@ -113,12 +113,12 @@ def _check_federation(kit: Path, authority: "Member", folder: Path, expected: st
 @app.command()
 def rekey(site: SiteOption) -> None:
     """Replace a lost or exposed key, and write a new request. The old certificate is dropped."""
-    from tada.settings import load_settings
-    from tada.supervision import exclusive
-    from tada.trust import keys
-    from tada.trust.enrolment import Request
-    from tada.trust.identity import CERTIFICATE, KEY
-    from tada_client.config import SiteConfig
+    from tada.federation.trust import keys
+    from tada.federation.trust.enrolment import Request
+    from tada.federation.trust.identity import CERTIFICATE, KEY
+    from tada.runtime.settings import load_settings
+    from tada.runtime.supervision import exclusive
+    from tada_client.site.config import SiteConfig
 
     config, folder = load_settings(SiteConfig, site), site.parent
     key = keys.new_key()

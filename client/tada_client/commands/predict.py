@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tada.console import console
-from tada.errors import TadaError
+from tada.runtime.console import console
+from tada.runtime.errors import TadaError
 from tada_client.commands.options import SiteOption
 
 if TYPE_CHECKING:
     from tada.data import DataSettings
-    from tada_client.config import SiteConfig
+    from tada_client.site.config import SiteConfig
 
 app = typer.Typer()
 
@@ -52,10 +52,10 @@ def predict(
     ] = None,
 ) -> None:
     """Classify images or slides with the site's model, or find their nuclei."""
-    from tada.data.edits import LABELS
-    from tada.inference import current_model
-    from tada.settings import load_settings
-    from tada_client.config import SiteConfig
+    from tada.data.tables.edits import LABELS
+    from tada.runtime.settings import load_settings
+    from tada.tasks.classification.inference import current_model
+    from tada_client.site.config import SiteConfig
 
     config = load_settings(SiteConfig, site)
     if sensitivity is not None and not (positive and 0 < sensitivity <= 1):
@@ -68,17 +68,17 @@ def predict(
     other = _settings(config, calibration, given) if calibration else None
     inputs = (data, config.data, site.parent / LABELS, site.parent / "predictions.csv")
     model = current_model(site.parent, config.device)
-    from tada.site_model import SiteModel
+    from tada.adaptation.site_model import SiteModel
 
     if not isinstance(model, SiteModel):
         if positive:
             raise TadaError("--positive and --sensitivity are for classified images, not nuclei.")
-        from tada_client.predict_nuclei import find_nuclei
+        from tada_client.predicting.nuclei import find_nuclei
 
         return find_nuclei(model, settings, out, inputs, counts_only=counts_only)
     if counts_only or image_mpp:
         raise TadaError("--counts-only and --image-mpp are for nuclei, and this is a classifier.")
-    from tada_client.predict_images import classify
+    from tada_client.predicting.images import classify
 
     return classify(
         model,
@@ -100,14 +100,14 @@ def export(
     onnx: Annotated[bool, typer.Option(help="Write ONNX as well as safetensors.")] = True,
 ) -> None:
     """Write the site's model as ONNX and safetensors, with its preprocessing and a model card."""
-    from tada.settings import load_settings
-    from tada_client.config import SiteConfig
-    from tada_client.models import current_classifier
+    from tada.runtime.settings import load_settings
+    from tada_client.site.config import SiteConfig
+    from tada_client.site.models import current_classifier
 
     config = load_settings(SiteConfig, site)
     instead = "Use it with `tada-client predict` or `tada.load_model`."
     model = current_classifier(site.parent, "cpu", "Only a classifier can be exported", instead)
-    from tada_client.export import export_model
+    from tada_client.predicting.export import export_model
 
     for path in export_model(model, site.parent, config.name, out or site.parent / "export", onnx):
         console.print(f"Wrote {path}")
@@ -118,7 +118,7 @@ def _settings(
 ) -> "DataSettings":
     """The site's scales and class names hold for any data; its columns only for its own table."""
     from tada.data import DataSettings
-    from tada.settings import validate
+    from tada.runtime.settings import validate
 
     keys = {"mpp", "slide_mpp", "image_mpp", "classes", "synonyms"}
     if data.resolve() == config.data.resolve():

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tada.console import console
-from tada.logs import one_line
+from tada.runtime.console import console
+from tada.runtime.logs import one_line
 from tada_client.commands.options import SiteOption
 
 if TYPE_CHECKING:
-    from tada.trust import Roster
-    from tada_client.ledger import Entry
+    from tada.federation.trust import Roster
+    from tada_client.outgoing.ledger import Entry
 
 app = typer.Typer()
 
@@ -20,10 +20,10 @@ app = typer.Typer()
 @app.command()
 def ledger(site: SiteOption) -> None:
     """Show every message that left this site, and verify that the record is whole."""
-    from tada.settings import load_settings
-    from tada_client.config import SiteConfig
-    from tada_client.ledger import LEDGER, read_ledger
-    from tada_client.membership import Membership
+    from tada.runtime.settings import load_settings
+    from tada_client.outgoing.ledger import LEDGER, read_ledger
+    from tada_client.rounds.membership import Membership
+    from tada_client.site.config import SiteConfig
 
     privacy = load_settings(SiteConfig, site).privacy
     entries = read_ledger(site.parent)
@@ -37,8 +37,8 @@ def ledger(site: SiteOption) -> None:
         f"The chain of {site.parent / LEDGER} is intact, and ends in {entries[-1].hash}."
     )
 
-    from tada.privacy.noise import epsilon_spent
-    from tada_client.budget import multipliers
+    from tada.federation.privacy.noise import epsilon_spent
+    from tada_client.outgoing.budget import multipliers
 
     if spent := multipliers(site.parent).values():
         plan = Membership.load(site.parent).plan
@@ -69,10 +69,10 @@ def roster(
     ] = None,
 ) -> None:
     """Show the sites that this one masks with, to compare with them, or approve a change."""
-    from tada.settings import load_settings
-    from tada.trust import Identity
-    from tada_client import peers
-    from tada_client.config import SiteConfig
+    from tada.federation.trust import Identity
+    from tada.runtime.settings import load_settings
+    from tada_client.rounds import peers
+    from tada_client.site.config import SiteConfig
 
     load_settings(SiteConfig, site)
     folder, authority = site.parent, Identity.load(site.parent).authority

@@ -10,7 +10,7 @@ from sklearn.cluster import KMeans
 from sklearn.preprocessing import normalize
 
 from tada.adaptation.pool import Geometry
-from tada.predictions import Predictions
+from tada.scores.predictions import Predictions
 
 LARGEST_POOL = 2000
 """A sitting chooses among at most this many unlabelled images, so that each step is quick."""

@@ -15,8 +15,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from tada.data.images import load_image
-from tada.errors import TadaError
+from tada.data.images.loading import load_image
+from tada.runtime.errors import TadaError
 from tada_client.labelling.session import NearMiss, Session
 
 LARGEST_REQUEST = 64_000

@@ -11,14 +11,14 @@ import numpy as np
 from tada.data import Sample
 from tada.data.labels import NO_LABEL, near_miss
 from tada.data.limits import MAX_CLASSES, MAX_LABEL_LENGTH
-from tada.errors import TadaError
-from tada.metrics import united
-from tada.predictions import Predictions
-from tada.taxonomy import class_key
+from tada.data.taxonomy import class_key
+from tada.runtime.errors import TadaError
+from tada.scores.metrics import united
+from tada.scores.predictions import Predictions
 from tada_client.labelling.selection import Rows, Selector
 from tada_client.labelling.store import editing_labels
-from tada_client.models import current_classifier
-from tada_client.site import Site
+from tada_client.site.folder import Site
+from tada_client.site.models import current_classifier
 
 RECENT = 4
 

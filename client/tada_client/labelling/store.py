@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from tada.data.edits import read_labels, write_labels
+from tada.data.tables.edits import read_labels, write_labels
 
 
 @contextmanager

@@ -14,8 +14,8 @@ def cache(
     clear: Annotated[bool, typer.Option("--clear", help="Delete the features.")] = False,
 ) -> None:
     """List the cached features of the source's images, or delete them."""
-    from tada.model.cache_listing import clear_cache, print_cache
-    from tada.settings import load_settings
+    from tada.encoders.cache_listing import clear_cache, print_cache
+    from tada.runtime.settings import load_settings
     from tada_server.config import CoordinatorConfig
 
     root = load_settings(CoordinatorConfig, folder / "config.yaml").cache

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tada.console import console
-from tada.errors import TadaError
+from tada.runtime.console import console
+from tada.runtime.errors import TadaError
 
 if TYPE_CHECKING:
-    from tada.trust import Authority, Identity
-    from tada.trust.enrolment import Request
+    from tada.federation.trust import Authority, Identity
+    from tada.federation.trust.enrolment import Request
 
 app = typer.Typer()
 
@@ -34,11 +34,11 @@ def init(
     ] = None,
 ) -> None:
     """Create a federation: its config and its certificate authority."""
-    from tada.connection import CoordinatorConnection, address
-    from tada.first_config import write_first_config
-    from tada.settings import validate
-    from tada.trust import Authority
-    from tada.trust.authority import AUTHORITY_KEY
+    from tada.federation.connection import CoordinatorConnection, address
+    from tada.federation.trust import Authority
+    from tada.federation.trust.authority import AUTHORITY_KEY
+    from tada.runtime.first_config import write_first_config
+    from tada.runtime.settings import validate
     from tada_server.config import CoordinatorConfig
 
     path = folder / "config.yaml"
@@ -75,9 +75,9 @@ def _interface_for(host: str) -> str:
 def _certify_coordinator(
     folder: Path, authority: Authority, host: str, days: int | None
 ) -> Identity:
-    from tada.trust import Identity, keys
-    from tada.trust.authority import MEMBER_DAYS
-    from tada.trust.identity import KEY
+    from tada.federation.trust import Identity, keys
+    from tada.federation.trust.authority import MEMBER_DAYS
+    from tada.federation.trust.identity import KEY
 
     key = keys.read_key(folder / KEY) if (folder / KEY).exists() else keys.new_key()
     member = authority.certify_coordinator(host, key.public_key(), days or MEMBER_DAYS)
@@ -97,8 +97,8 @@ def enroll(
     days: Days = None,
 ) -> None:
     """Let a site in, and write the kit that it joins with."""
-    from tada.trust import keys
-    from tada.trust.enrolment import Request
+    from tada.federation.trust import keys
+    from tada.federation.trust.enrolment import Request
 
     asked = Request.read(request)
     if fingerprint is not None and not keys.same_fingerprint(fingerprint, asked.fingerprint):
@@ -119,9 +119,9 @@ def renew(
     days: Days = None,
 ) -> None:
     """Issue a new certificate for the same key. Fingerprints stay as they are."""
-    from tada.settings import load_settings
-    from tada.trust import Authority, Registry
-    from tada.trust.enrolment import Request
+    from tada.federation.trust import Authority, Registry
+    from tada.federation.trust.enrolment import Request
+    from tada.runtime.settings import load_settings
     from tada_server.config import CoordinatorConfig
 
     if site is not None and out is not None:
@@ -138,10 +138,10 @@ def renew(
 
 
 def _issue_kit(folder: Path, request: Request, out: Path, days: int | None) -> None:
-    from tada.settings import load_settings
-    from tada.trust import Authority, Registry
-    from tada.trust.authority import MEMBER_DAYS
-    from tada.trust.enrolment import Kit
+    from tada.federation.trust import Authority, Registry
+    from tada.federation.trust.authority import MEMBER_DAYS
+    from tada.federation.trust.enrolment import Kit
+    from tada.runtime.settings import load_settings
     from tada_server.config import CoordinatorConfig
 
     connection = load_settings(CoordinatorConfig, folder / "config.yaml").connection
@@ -160,7 +160,7 @@ def _issue_kit(folder: Path, request: Request, out: Path, days: int | None) -> N
 
 
 def _is_kit(path: Path) -> bool:
-    from tada.trust.enrolment import Kit
+    from tada.federation.trust.enrolment import Kit
 
     try:
         Kit.read(path)
@@ -172,8 +172,8 @@ def _is_kit(path: Path) -> bool:
 @app.command()
 def revoke(folder: Folder, site: Annotated[str, typer.Argument(help="The site's name.")]) -> None:
     """Shut a site's key out for good. A running coordinator refuses its next request."""
-    from tada.settings import load_settings
-    from tada.trust import Registry
+    from tada.federation.trust import Registry
+    from tada.runtime.settings import load_settings
     from tada_server.config import CoordinatorConfig
 
     load_settings(CoordinatorConfig, folder / "config.yaml")

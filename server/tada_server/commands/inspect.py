@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from tada.console import console
-from tada.errors import TadaError
-from tada.wording import counted
+from tada.runtime.console import console
+from tada.runtime.errors import TadaError
+from tada.runtime.wording import counted
 
 app = typer.Typer()
 
@@ -24,8 +24,8 @@ def inspect(
     ] = False,
 ) -> None:
     """List exactly what a source package holds, and so what every site gets."""
-    from tada.package import Package
-    from tada_server.checkpoint import PACKAGE
+    from tada.package.file import Package
+    from tada_server.rounds.checkpoint import PACKAGE
 
     path = target / PACKAGE if target.is_dir() else target
     if not path.exists():

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.table import Table
 
-from tada.console import console, notices
-from tada.errors import TadaError
+from tada.runtime.console import console, notices
+from tada.runtime.errors import TadaError
 from tada_server.commands.enrolment import Folder
 
 if TYPE_CHECKING:
-    from tada.trust import Registry
+    from tada.federation.trust import Registry
     from tada_server.config import CoordinatorConfig
-    from tada_server.presence import Presence
-    from tada_server.status import Status
+    from tada_server.rounds.status import Status
+    from tada_server.transport.presence import Presence
 
 app = typer.Typer()
 
@@ -34,18 +34,18 @@ def prepare(
     ] = None,
 ) -> None:
     """Build and sign the source package. After this the source images are not needed."""
-    from tada.settings import load_settings, validate
-    from tada.supervision import exclusive
-    from tada.trust import Authority
-    from tada.trust.signature import sign_package
-    from tada_server.checkpoint import PACKAGE
+    from tada.federation.trust import Authority
+    from tada.federation.trust.signature import sign_package
+    from tada.runtime.settings import load_settings, validate
+    from tada.runtime.supervision import exclusive
     from tada_server.config import CoordinatorConfig
+    from tada_server.rounds.checkpoint import PACKAGE
 
     config = load_settings(CoordinatorConfig, folder / "config.yaml")
     authority = Authority.load(folder)
 
     from tada.data import DataSettings, read_samples
-    from tada.prepare import prepare as prepare_package
+    from tada.tasks.classification.prepare import prepare as prepare_package
 
     samples = None
     if data is not None:
@@ -78,11 +78,11 @@ def run(
     ] = None,
 ) -> None:
     """Run the federation, or go on from its last finished round."""
-    from tada.settings import load_settings
-    from tada.supervision import exclusive, supervise
-    from tada_server.checkpoint import load_package, start_again
+    from tada.runtime.settings import load_settings
+    from tada.runtime.supervision import exclusive, supervise
     from tada_server.config import CoordinatorConfig
-    from tada_server.status import read_status
+    from tada_server.rounds.checkpoint import load_package, start_again
+    from tada_server.rounds.status import read_status
 
     config = load_settings(CoordinatorConfig, folder / "config.yaml", overrides or ())
     last = read_status(folder)
@@ -97,11 +97,11 @@ def run(
     if again:
         with exclusive(folder):
             start_again(folder, config)
-    supervise("tada_server.coordinate", str(folder), health, *(overrides or ()))
+    supervise("tada_server.transport.coordinate", str(folder), health, *(overrides or ()))
 
 
 def _check_certificate(folder: Path, config: CoordinatorConfig) -> None:
-    from tada.trust import Identity
+    from tada.federation.trust import Identity
 
     certificate, host = Identity.load(folder).member, config.connection.host
     if certificate.expired or host not in certificate.hosts:
@@ -112,14 +112,14 @@ def _check_certificate(folder: Path, config: CoordinatorConfig) -> None:
 @app.command()
 def status(folder: Folder) -> None:
     """Show the sites, the round and the metrics."""
-    from tada.connection import address
-    from tada.settings import load_settings
-    from tada.trust import Registry
-    from tada_server.checkpoint import PACKAGE
+    from tada.federation.connection import address
+    from tada.federation.trust import Registry
+    from tada.runtime.settings import load_settings
     from tada_server.config import CoordinatorConfig
-    from tada_server.expiry import expiry_warnings
-    from tada_server.presence import Presence
-    from tada_server.status import read_status
+    from tada_server.rounds.checkpoint import PACKAGE
+    from tada_server.rounds.status import read_status
+    from tada_server.transport.expiry import expiry_warnings
+    from tada_server.transport.presence import Presence
 
     connection = load_settings(CoordinatorConfig, folder / "config.yaml").connection
     registry, progress, presence = Registry(folder), read_status(folder), Presence.read(folder)

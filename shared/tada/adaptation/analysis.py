@@ -3,9 +3,9 @@
 import torch
 import torch.nn.functional as F
 
+from tada.adaptation.network import Weights, adapt, classify
+from tada.adaptation.site_model import SiteModel
 from tada.adaptation.trainer import Trainer
-from tada.model.network import Weights, adapt, classify
-from tada.site_model import SiteModel
 
 RADII = (0.0, 0.25, 0.5, 1.0, 1.5, 2.0)
 DIRECTIONS = 10

@@ -3,10 +3,10 @@
 import torch
 
 from tada.adaptation.fitting import LABELS_PENALTY
+from tada.adaptation.network import NETWORK, Weights, classify, moved, with_head
 from tada.adaptation.trainer import SEED_ROUND, Trainer
-from tada.method.ridge import LOGIT_GAP
-from tada.method.shift import class_shares
-from tada.model.network import NETWORK, Weights, classify, moved, with_head
+from tada.equations.ridge import LOGIT_GAP
+from tada.equations.shift import class_shares
 
 SHARES_SHARPNESS = 1.5
 SHARES_SAY = 0.18

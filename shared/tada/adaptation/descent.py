@@ -7,18 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tada.adaptation.network import BACKBONE, Network, Weights, backbone_part
 from tada.adaptation.objective import Batch, Objective
 from tada.adaptation.pool import Pool
 from tada.adaptation.roles import Roles
 from tada.adaptation.steps import endless, take_steps
 from tada.adaptation.teachers import Targets
 from tada.data.sample import UnreadableImage
-from tada.method.ridge import class_balance
-from tada.model.augment import DRAWS, augment
-from tada.model.batches import send
-from tada.model.decoding import ahead
-from tada.model.embedding import load_pixels
-from tada.model.network import BACKBONE, Network, Weights, backbone_part
+from tada.encoders.augment import DRAWS, augment
+from tada.encoders.batches import send
+from tada.encoders.decoding import ahead
+from tada.encoders.embedding import load_pixels
+from tada.equations.ridge import class_balance
 from tada.recipe import Recipe
 
 HEAD = ("class/weight", "class/bias")

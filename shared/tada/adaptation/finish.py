@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 
 from tada.adaptation import candidates, guard
+from tada.adaptation.network import NETWORK, Weights, with_head
 from tada.adaptation.pool import hard
 from tada.adaptation.roles import EXCLUDED
 from tada.adaptation.share import OVERLAPPING
+from tada.adaptation.site_model import Calibration, Decision, SiteModel
 from tada.adaptation.trainer import Trainer
-from tada.method.calibration import fit_temperature
-from tada.method.familiarity import spread, strangeness_limit
-from tada.method.neighbours import agreement, cohesion
-from tada.model.network import NETWORK, Weights, with_head
-from tada.site_model import Calibration, Decision, SiteModel
+from tada.equations.calibration import fit_temperature
+from tada.equations.familiarity import spread, strangeness_limit
+from tada.equations.neighbours import agreement, cohesion
 
 REVIEW_SHARE = 0.2
 """This share of the site's own images, the least confident, would be flagged for review."""

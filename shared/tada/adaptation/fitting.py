@@ -5,10 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tada.adaptation.network import Weights, backbone_part, classify, moved
 from tada.adaptation.pool import Pool
 from tada.adaptation.teachers import Targets
-from tada.method.ridge import LOGIT_GAP, Ridge, class_balance
-from tada.model.network import Weights, backbone_part, classify, moved
+from tada.equations.ridge import LOGIT_GAP, Ridge, class_balance
 from tada.recipe import Losses
 
 LABELS_PENALTY, SHARED_LABELS_PENALTY = 0.3, 1.0

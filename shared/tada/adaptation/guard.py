@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from tada.adaptation import candidates
+from tada.adaptation.network import Weights, classify
 from tada.adaptation.pool import hard
 from tada.adaptation.roles import EXCLUDED
 from tada.adaptation.share import self_trained_share
+from tada.adaptation.site_model import Decision
 from tada.adaptation.trainer import Trainer
-from tada.model.network import Weights, classify
-from tada.site_model import Decision
 
 CLEAR_LEAD = 2.5
 """The standard errors by which a simpler model must lead on held-out labels."""

@@ -9,22 +9,22 @@ import torch
 
 from tada.adaptation import finish
 from tada.adaptation.analysis import analyse
+from tada.adaptation.features import Features
+from tada.adaptation.network import Weights, adapt, backbone_part, network_of
 from tada.adaptation.pool import Geometry, Pool, hard
 from tada.adaptation.private import patient_summands, with_noisy_means
 from tada.adaptation.roles import Roles
 from tada.adaptation.sampling import Sampler
+from tada.adaptation.site_model import Decision, SiteModel
 from tada.adaptation.trainer import Trainer
 from tada.data.sample import Sample
-from tada.errors import TadaError
-from tada.model.embedding import list_unreadable, patient_numbers
-from tada.model.features import Features
-from tada.model.network import Weights, adapt, backbone_part, network_of
-from tada.package import Package
-from tada.predictions import Predictions
+from tada.data.taxonomy import class_key
+from tada.encoders.embedding import list_unreadable, patient_numbers
+from tada.federation.updates import NOISY_SUMS, Arrays, State, Update
+from tada.package.file import Package
 from tada.recipe import Recipe
-from tada.site_model import Decision, SiteModel
-from tada.taxonomy import class_key
-from tada.updates import NOISY_SUMS, Arrays, State, Update
+from tada.runtime.errors import TadaError
+from tada.scores.predictions import Predictions
 
 SHARED = Decision("adapted", "This is the shared model.")
 SHOWN_IMAGES = 300

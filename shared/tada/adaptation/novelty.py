@@ -11,8 +11,8 @@ from torch import Tensor
 
 from tada.adaptation.pool import Pool
 from tada.adaptation.roles import EXCLUDED
-from tada.method.neighbours import smooth
-from tada.package import Package
+from tada.equations.neighbours import smooth
+from tada.package.file import Package
 
 LIFT = 0.14
 """How far above the middle a labelled image is expected to rank, if there are anchors."""

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from tada.adaptation.head import FrozenHead
+from tada.adaptation.network import Weights, adapt, classify
 from tada.adaptation.pool import hard
 from tada.adaptation.roles import EXCLUDED, Roles
-from tada.method import gradients, segmentation, trajectory, ucda
-from tada.model.head import FrozenHead
-from tada.model.network import Weights, adapt, classify
+from tada.equations import gradients, segmentation, trajectory, ucda
 from tada.recipe import Recipe
 
 

@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tada.data.sample import Sample
-from tada.method import laplace
-from tada.method.calibration import patient_folds
-from tada.method.familiarity import spread, strangeness
-from tada.method.neighbours import Graph, nearest, neighbour_scatter
-from tada.method.ridge import Ridge, class_balance, whiten
-from tada.package import NO_LIMIT, Package
+from tada.equations import laplace
+from tada.equations.calibration import patient_folds
+from tada.equations.familiarity import spread, strangeness
+from tada.equations.neighbours import Graph, nearest, neighbour_scatter
+from tada.equations.ridge import Ridge, class_balance, whiten
+from tada.package.file import NO_LIMIT, Package
 
 METRIC_NEIGHBOURS = 3
 GRAPH_NEIGHBOURS = 10

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from tada.adaptation.network import Weights, with_head
 from tada.adaptation.trainer import Trainer
-from tada.method.ridge import LOGIT_GAP
-from tada.model.network import Weights, with_head
-from tada.source.private import clipped, means_and_counts, patient_sums
-from tada.updates import NOISY_SUMS, Arrays, State, layout
+from tada.equations.ridge import LOGIT_GAP
+from tada.federation.updates import NOISY_SUMS, Arrays, State, layout
+from tada.package.noisy_head import clipped, means_and_counts, patient_sums
 
 LEAST_PATIENTS = 5
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tada.model.network import Weights
-from tada.taxonomy import Taxonomy
+from tada.adaptation.network import Weights
+from tada.data.taxonomy import Taxonomy
 
 EXCLUDED = -1e4
 """The logit of a class that is ruled out."""

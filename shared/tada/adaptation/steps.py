@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from tada.console import progress
-from tada.method import trajectory
-from tada.model.network import BACKBONE, Weights
+from tada.adaptation.network import BACKBONE, Weights
+from tada.equations import trajectory
 from tada.recipe import Recipe
+from tada.runtime.console import progress
 
 Terms = Callable[[Weights, torch.Generator], Iterator[dict[str, Tensor]]]
 """Yields the weighted terms of one batch after another, at the weights as they then stand."""

@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tada.adaptation.network import Network, Weights, classify
 from tada.adaptation.pool import Pool, hard
 from tada.adaptation.roles import EXCLUDED, Roles
-from tada.method import laplace, ucda
-from tada.method.neighbours import smooth
-from tada.method.shift import logit_offset
-from tada.model.network import Network, Weights, classify
+from tada.equations import laplace, ucda
+from tada.equations.neighbours import smooth
+from tada.equations.shift import logit_offset
 from tada.recipe import PseudoLabels
 
 LABEL_STRENGTH = 20.0

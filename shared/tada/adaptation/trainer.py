@@ -9,12 +9,12 @@ from torch import Tensor
 from tada.adaptation import novelty
 from tada.adaptation.descent import Descent
 from tada.adaptation.fitting import Fit, fit_labels, fit_targets
+from tada.adaptation.network import Network, Weights, adapt, backbone_part, classify, with_head
 from tada.adaptation.pool import Pool, hard
 from tada.adaptation.roles import EXCLUDED, Roles
 from tada.adaptation.teachers import Targets, Teacher
-from tada.method.neighbours import cohesion
-from tada.model.embedding import Embedding
-from tada.model.network import Network, Weights, adapt, backbone_part, classify, with_head
+from tada.encoders.embedding import Embedding
+from tada.equations.neighbours import cohesion
 from tada.recipe import Recipe
 
 TEST_ROUND, SEED_ROUND = 2, 3

@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-from tada.data import dicom, pannuke
-from tada.data.companions import Companions
+from tada.data.images import dicom
 from tada.data.kinds import is_dicom, is_image
 from tada.data.limits import MAX_SAMPLES
+from tada.data.masks import pannuke
+from tada.data.masks.companions import Companions
 from tada.data.sample import Row, Split
-from tada.errors import TadaError
-from tada.taxonomy import class_key
+from tada.data.taxonomy import class_key
+from tada.runtime.errors import TadaError
 
 _SPLITS: dict[str, Split] = {"train": "train", "training": "train"}
 _SPLITS |= dict.fromkeys(("test", "testing", "val", "valid", "validation"), "test")

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tada.data.spreadsheet import check_size
-from tada.errors import TadaError
-from tada.files import Format, replacing
+from tada.data.tables.spreadsheet import check_size
+from tada.runtime.errors import TadaError
+from tada.runtime.files import Format, replacing
 
 _FAULTS = (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError)
 

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from os.path import commonprefix
 
-from tada.console import notices
 from tada.data.limits import MAX_CLASSES, MAX_LABEL_LENGTH
 from tada.data.sample import Row
 from tada.data.settings import DataSettings
-from tada.errors import TadaError
-from tada.taxonomy import class_key
+from tada.data.taxonomy import class_key
+from tada.runtime.console import notices
+from tada.runtime.errors import TadaError
 
 NOT_GIVEN = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"})
 """What statistics programs and databases write for an empty cell."""

@@ -6,22 +6,25 @@ from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
-from tada.console import notices, progress
-from tada.data import annotations, dicom, edits, pannuke, pcam
-from tada.data.companions import drawing_beside
 from tada.data.folder import check_depth, read_folder
-from tada.data.images import reading
+from tada.data.images import dicom, pcam
+from tada.data.images.loading import reading
 from tada.data.kinds import is_dicom, is_image, suffix
 from tada.data.labels import NO_LABEL, Spellings
 from tada.data.limits import MAX_SAMPLES
+from tada.data.masks import pannuke
 from tada.data.masks.classes import with_classes
+from tada.data.masks.companions import drawing_beside
 from tada.data.sample import Masks, Row, Sample, Scale, UnreadableImage
 from tada.data.settings import DataSettings
-from tada.data.slide import is_slide, is_whole_slide, open_slide
-from tada.data.table import names_masks, read_table
-from tada.data.tiling import image_zoom, tile_side, tissue_tiles
-from tada.errors import TadaError
-from tada.taxonomy import class_key
+from tada.data.slides import annotations
+from tada.data.slides.slide import is_slide, is_whole_slide, open_slide
+from tada.data.slides.tiling import image_zoom, tile_side, tissue_tiles
+from tada.data.tables import edits
+from tada.data.tables.rows import names_masks, read_table
+from tada.data.taxonomy import class_key
+from tada.runtime.console import notices, progress
+from tada.runtime.errors import TadaError
 
 
 def read_samples(

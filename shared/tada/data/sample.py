@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from tada.errors import TadaError
-from tada.taxonomy import class_key
+from tada.data.taxonomy import class_key
+from tada.runtime.errors import TadaError
 
 Split = Literal["train", "test"]
 
@@ -43,7 +43,7 @@ class Tile(NamedTuple):
 
 
 class Masks(NamedTuple):
-    """Where an image's annotated nuclei are. :func:`tada.nuclei.fields.load_field` reads them.
+    """Where an image's annotated nuclei are.
 
     Attributes:
         classes: The class mask, where ``instances`` is a format without classes.

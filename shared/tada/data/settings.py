@@ -4,8 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, PositiveFloat, PositiveInt, model_validator
 
-from tada.settings import ConfigPath, Settings
-from tada.taxonomy import class_key
+from tada.data.taxonomy import class_key
+from tada.runtime.settings import ConfigPath, Settings
 
 
 def _as_list(value: Any) -> Any:

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tada.console import progress
-from tada.data import annotations
-from tada.data.images import load_image, reading
+from tada.data.images.loading import load_image, reading
 from tada.data.reading import as_samples, read_rows
 from tada.data.sample import Sample, UnreadableImage
 from tada.data.settings import DataSettings
-from tada.data.slide import is_whole_slide, open_slide
-from tada.wording import counted
+from tada.data.slides import annotations
+from tada.data.slides.slide import is_whole_slide, open_slide
+from tada.runtime.console import progress
+from tada.runtime.wording import counted
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""The second task: finding nuclei, outlining them and naming their classes."""
+"""Synthetic images of nuclei, to try `task: nuclei` on."""

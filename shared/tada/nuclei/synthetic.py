@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from tada.data.spreadsheet import write_csv
-from tada.nuclei.instances import Nuclei
-from tada.synthetic import SITE_STAINS, SOURCE_STAIN, Stain, shine, write_scenario_file
+from tada.data.masks.instances import Nuclei
+from tada.data.synthetic import SITE_STAINS, SOURCE_STAIN, Stain, shine, write_scenario_file
+from tada.data.tables.spreadsheet import write_csv
 
 
 class _Look(NamedTuple):

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tada import metrics
-from tada.metrics import Answers
 from tada.report.results import Results
+from tada.scores import metrics
+from tada.scores.metrics import Answers
 
 BEFORE, AFTER = "var(--before)", "var(--after)"
 PALETTE = (

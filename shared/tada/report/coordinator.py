@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tada.package import Package
+from tada.package.file import Package
 from tada.recipe import Recipe
 from tada.report.page import write_page
 from tada.report.results import RESULTS, compare_counts, count_headline, describe_run
-from tada.scoring import scoring_for
+from tada.tasks.scoring import scoring_for
 
 
 @dataclass(frozen=True)

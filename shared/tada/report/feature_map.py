@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tada.files import Format
 from tada.report.tsne import tsne
+from tada.runtime.files import Format
 
 FEATURE_MAP = Format("feature map", 1)
 MOST_POINTS = 300

@@ -7,13 +7,13 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tada.files import write_whole
 from tada.report import charts
 from tada.report.feature_map import FeatureMap
 from tada.report.results import FEWEST_PATIENTS, RESULTS, Results, scoring_of
 from tada.report.scores import ScoreFolder
-from tada.scoring import Scoring
-from tada.wording import counted
+from tada.runtime.files import write_whole
+from tada.runtime.wording import counted
+from tada.tasks.scoring import Scoring
 
 LARGEST_MATRIX = 30
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tada import metrics
-from tada.files import Format
 from tada.recipe import Recipe
-from tada.scoring import IMAGES, Scores, Scoring, scoring_for
+from tada.runtime.files import Format
+from tada.scores import metrics
+from tada.tasks.scoring import IMAGES, Scores, Scoring, scoring_for
 
 RESULTS = Format("results", 1)
 

@@ -1,7 +1,7 @@
 """Membership inference against a scenario's own package and rounds."""
 
-from tada.errors import TadaError
 from tada.recipe import Recipe
+from tada.runtime.errors import TadaError
 
 
 def check_auditable(recipe: Recipe) -> None:

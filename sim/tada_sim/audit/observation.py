@@ -8,14 +8,14 @@ from pathlib import Path
 
 from flwr.app import Context, Message
 
-from tada.package import Package
-from tada.protocol import messages as m
-from tada.protocol.vectors import round_layout, unpack
-from tada.protocol.wire import RECORD, decode
-from tada.updates import State, aggregate
-from tada_client.site import Site
-from tada_server.app import server_app
-from tada_server.checkpoint import load_package
+from tada.federation import messages as m
+from tada.federation.updates import State, aggregate
+from tada.federation.vectors import round_layout, unpack
+from tada.federation.wire import RECORD, decode
+from tada.package.file import Package
+from tada_client.site.folder import Site
+from tada_server.rounds.app import server_app
+from tada_server.rounds.checkpoint import load_package
 from tada_sim.folders import COORDINATOR, lay_out
 from tada_sim.grid import LocalGrid, Node
 from tada_sim.hosting import node

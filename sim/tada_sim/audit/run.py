@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tada.console import progress
+from tada.adaptation.network import Network
 from tada.data import DataSettings, Sample
-from tada.errors import TadaError
-from tada.files import Format
-from tada.model.network import Network
-from tada_client.config import SiteSettings
-from tada_client.site import Site
-from tada_server.checkpoint import load_package
+from tada.runtime.console import progress
+from tada.runtime.errors import TadaError
+from tada.runtime.files import Format
+from tada_client.site.config import SiteSettings
+from tada_client.site.folder import Site
+from tada_server.rounds.checkpoint import load_package
 from tada_sim.audit import check_auditable
 from tada_sim.audit.observation import observe
 from tada_sim.audit.scoring import Trial, score

@@ -13,10 +13,10 @@ import torch
 from scipy.linalg import orth
 from scipy.special import logsumexp, softmax
 
+from tada.adaptation.network import Network, Weights, adapt, backbone_part, classify
 from tada.data import Sample
-from tada.model.network import Network, Weights, adapt, backbone_part, classify
-from tada.taxonomy import class_key
-from tada.updates import NOISY_SUMS, State
+from tada.data.taxonomy import class_key
+from tada.federation.updates import NOISY_SUMS, State
 from tada_sim.audit.observation import Step
 
 PLAIN = ("loss", "subspace", "similarity")

@@ -16,8 +16,8 @@ def cache(
     clear: Annotated[bool, typer.Option("--clear", help="Delete the features.")] = False,
 ) -> None:
     """List the features in a run's folder or in a cache, or delete them."""
-    from tada.model.cache import model_folders
-    from tada.model.cache_listing import clear_cache, print_cache
+    from tada.encoders.cache import model_folders
+    from tada.encoders.cache_listing import clear_cache, print_cache
 
     if (folder / "cache").is_dir() and not model_folders(folder):
         folder /= "cache"

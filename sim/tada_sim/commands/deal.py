@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tada.console import console
-from tada.errors import TadaError, did_you_mean
+from tada.runtime.console import console
+from tada.runtime.errors import TadaError, did_you_mean
 
 if TYPE_CHECKING:
     from tada.data import Sample
@@ -47,8 +47,8 @@ def deal(
     import yaml
 
     from tada.data import DataSettings, Scale, read_samples
-    from tada.files import write_whole
-    from tada.settings import validate
+    from tada.runtime.files import write_whole
+    from tada.runtime.settings import validate
     from tada_sim import deal as dealing
 
     options = {"sites": sites, "shots": shots, "share": share, "concentration": concentration}
@@ -88,7 +88,7 @@ def _classes(samples: list[Sample]) -> set[str]:
 
 
 def _named(names: list[str], classes: set[str]) -> set[str]:
-    from tada.taxonomy import class_key
+    from tada.data.taxonomy import class_key
 
     spellings = {class_key(name): name for name in classes}
     for name in names:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tada.console import console
+from tada.runtime.console import console
 
 app = typer.Typer()
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 from rich.table import Table
 
-from tada.console import console
+from tada.runtime.console import console
 
 app = typer.Typer()
 
@@ -51,7 +51,7 @@ def run(
     ] = None,
 ) -> None:
     """Prepare the source, federate the sites, and score them before and after."""
-    from tada.settings import validate
+    from tada.runtime.settings import validate
     from tada_sim.engine import Engine
     from tada_sim.scenario import load_scenario
 

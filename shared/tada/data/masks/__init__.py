@@ -1,10 +1,10 @@
 """Annotated nuclei, from mask images, .mat and .npy files and QuPath's GeoJSON."""
 
-from tada.data.images import reading
+from tada.data.images.loading import reading
 from tada.data.kinds import suffix
 from tada.data.masks import arrays, drawn
+from tada.data.masks.instances import Nuclei
 from tada.data.sample import Masks, Tile
-from tada.nuclei.instances import Nuclei
 
 
 def read_masks(masks: Masks, area: Tile | tuple[int, int]) -> tuple[Nuclei, bool | None]:

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from tada.data.images import reading
+from tada.data.images.loading import reading
+from tada.data.images.pixels import check_area
 from tada.data.kinds import suffix
 from tada.data.limits import MAX_CLASSES, MAX_PIXELS
-from tada.data.pannuke import open_array
-from tada.data.pixels import check_area
+from tada.data.masks.instances import Nuclei
+from tada.data.masks.pannuke import open_array
 from tada.data.sample import Masks, UnreadableImage
-from tada.errors import TadaError
-from tada.nuclei.instances import Nuclei
-from tada.wording import counted
+from tada.runtime.errors import TadaError
+from tada.runtime.wording import counted
 
 CONSEP = (
     "other",

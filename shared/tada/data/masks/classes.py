@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from tada.console import notices, progress
-from tada.data.images import load_image, reading
+from tada.data.images.loading import load_image, reading
 from tada.data.labels import Spellings
 from tada.data.masks import drawn, read_masks
 from tada.data.sample import Masks, Row, Sample, Tile, UnreadableImage
 from tada.data.settings import DataSettings
-from tada.data.slide import is_whole_slide, open_slide
-from tada.errors import TadaError
-from tada.taxonomy import class_key
-from tada.wording import counted
+from tada.data.slides.slide import is_whole_slide, open_slide
+from tada.data.taxonomy import class_key
+from tada.runtime.console import notices, progress
+from tada.runtime.errors import TadaError
+from tada.runtime.wording import counted
 
 
 def with_classes(

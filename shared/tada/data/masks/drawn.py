@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tada.console import notices
 from tada.data import geojson
 from tada.data.kinds import suffix
+from tada.data.masks.instances import Nuclei
+from tada.data.masks.outlines import fill
 from tada.data.sample import Tile, UnreadableImage
-from tada.nuclei.instances import Nuclei
-from tada.nuclei.outlines import fill
-from tada.taxonomy import class_key
+from tada.data.taxonomy import class_key
+from tada.runtime.console import notices
 
 SUFFIXES = (".geojson", ".json")
 

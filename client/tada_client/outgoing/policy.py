@@ -1,0 +1,269 @@
+"""What a site lets out. :class:`Policy` screens values; :func:`release` is the only way out."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from tada.data import Sample
+from tada.data.taxonomy import class_key
+from tada.federation import messages as m
+from tada.federation.privacy.noise import gaussian_noise
+from tada.federation.privacy.settings import Privacy
+from tada.federation.updates import NOISY_SUMS, Arrays, State, Update
+from tada.federation.vectors import Layout, length, row_norms
+from tada.federation.wire import encode
+from tada.runtime.errors import TadaError, did_you_mean
+from tada.tasks.scoring import IMAGES, Scoring
+from tada_client.outgoing.ledger import Ledger
+from tada_client.rounds.contribution import Screened
+
+MOST_UNDECLARED = 12
+
+
+class Declining(Exception):
+    """The site takes no part in this step."""
+
+    def __init__(self, reason: m.Reason) -> None:
+        self.reason = reason
+
+
+def check_private_classes(private: Iterable[str], names: Collection[str]) -> None:
+    """Refuse a private class that is none of ``names``: mistyped, it would protect nothing."""
+    for name in private:
+        if class_key(name) not in {class_key(known) for known in names}:
+            raise TadaError(
+                f'privacy.private_classes: "{name}" is no class here.'
+                f"{did_you_mean(name, names)} If it has no labels, declare it under `classes`."
+            )
+
+
+class Policy:
+    """A site's privacy settings, applied to its own data.
+
+    Under differential privacy nothing is decided from the data, since such a decision would be
+    a release that the budget does not count. The noise protects small groups instead.
+
+    Args:
+        expected: The classes that the package knows or the site's config declares.
+    """
+
+    def __init__(
+        self, privacy: Privacy, samples: Sequence[Sample], expected: Iterable[str] = ()
+    ) -> None:
+        self._privacy, self._samples = privacy, samples
+        self._expected = {class_key(name) for name in expected}
+        self._private = {class_key(name) for name in privacy.private_classes}
+        self._train = _patients_by_label(samples, "train")
+        self._too_few = f"fewer than {privacy.min_patients} patients"
+        unknown = [s for s in samples if s.split == "train" and not s.patient_known]
+        if privacy.epsilon and unknown and not privacy.one_image_per_patient:
+            raise TadaError(
+                f"{unknown[0].place or unknown[0].name} has no patient id, and differential "
+                "privacy protects patients. Add the ids or, if every such image is from another "
+                "patient, set privacy.one_image_per_patient: true."
+            )
+
+    def withheld_classes(self) -> dict[str, str]:
+        """The classes whose labelled images train only the site's own model, and why."""
+        small = {
+            name: self._too_few
+            for name, patients in self._train.items()
+            if patients < self._privacy.min_patients and not self._privacy.epsilon
+        }
+        private = (name for name in self._train if class_key(name) in self._private)
+        return self._suspect_names() | small | dict.fromkeys(private, "private")
+
+    def _suspect_names(self) -> dict[str, str]:
+        """Undeclared labels that may be patients, as a folder for each patient would give."""
+        names = [name for name in self._train if class_key(name) not in self._expected]
+        if len(names) <= MOST_UNDECLARED:
+            names = [name for name in names if re.search(r"\d{3}", name)]
+        reason = "may be a patient's name or number; if it is a class, declare it under `classes`"
+        return {} if self._privacy.epsilon else dict.fromkeys(names, reason)
+
+    def names(
+        self, known: Iterable[str], declared: Sequence[str]
+    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The new classes to name to the coordinator, and what is held back."""
+        old, withheld = {class_key(name) for name in known}, self.withheld_classes()
+        if self._privacy.epsilon:
+            listed = old | {class_key(name) for name in declared} | self._private
+            undeclared = (name for name in self._train if class_key(name) not in listed)
+            withheld |= dict.fromkeys(undeclared, "not declared under `classes`")
+        names = sorted(
+            name
+            for name in (declared if self._privacy.epsilon else self._train)
+            if name not in withheld and class_key(name) not in old | self._private
+        )
+        if len(names) > m.MAX_CLASSES or any(len(name) > m.MAX_CLASS_NAME for name in names):
+            raise TadaError(
+                f"A federation can have {m.MAX_CLASSES} classes, with names of up to "
+                f"{m.MAX_CLASS_NAME} characters. Check which column the labels are read from."
+            )
+        return tuple(names), _notes("labels of", withheld)
+
+    def update(self, update: Update, classes: Sequence[str]) -> Screened:
+        """The summands of ``update``, bounded, without the rows of small and private classes."""
+        self._require_patients()
+        if not all(np.isfinite(delta).all() for delta in update.deltas.values()):
+            raise Declining("values")
+        notes = _notes("labels of", self.withheld_classes())
+        if update.patients < self._privacy.min_patients:
+            whole = (f"the whole update: {self._too_few}",) if update.patients else ()
+            return Screened(withheld=notes + whole)
+        held = self._held_rows(classes, update.class_patients, update.evidence > 0)
+        evidence = np.where([name in held for name in classes], 0, update.evidence)
+        deltas, notes = dict(update.deltas), notes + _notes("update of", held)
+        for name, delta in update.deltas.items():
+            excess = row_norms(name, delta) / self._privacy.max_norm
+            if (excess > 1).any():
+                deltas[name] = delta / np.maximum(excess, 1)
+                notes += (f"the part of {name} beyond a norm of {self._privacy.max_norm:g}",)
+        summands = replace(update, deltas=deltas, evidence=evidence).summands()
+        return Screened(summands, notes)
+
+    def patient_sum(
+        self, patients: Iterable[Arrays], state: State, multiplier: float | None
+    ) -> Screened:
+        """The sum of the patients' terms, each of norm at most 1, with Gaussian noise.
+
+        A site without a ``multiplier`` adds no noise, and withholds small classes as usual.
+        """
+        total = np.zeros(state.arrays[NOISY_SUMS].shape)
+        class_patients = np.zeros(len(state.classes), int)
+        for term in (summands[NOISY_SUMS] for summands in patients):
+            if np.isfinite(norm := np.linalg.norm(term)):
+                total += term / max(norm, 1)
+                class_patients += term.any(axis=1)
+        notes = _notes("labels of", self.withheld_classes())
+        if multiplier is not None:
+            return Screened({NOISY_SUMS: total + gaussian_noise(total.shape, multiplier)}, notes)
+        self._require_patients()
+        held = self._held_rows(state.classes, class_patients, class_patients > 0)
+        total[[name in held for name in state.classes]] = 0
+        return Screened({NOISY_SUMS: total}, notes + _notes("update of", held))
+
+    def scores(
+        self, models: Mapping[str, Any], classes: Sequence[str], scoring: Scoring = IMAGES
+    ) -> Screened:
+        """Confusion counts on the test images, without the rows of small and private classes."""
+        tested = {class_key(k): n for k, n in _patients_by_label(self._samples, "test").items()}
+        if not tested:
+            return Screened()
+        if self._privacy.scores == "none" or self._privacy.epsilon:
+            return Screened(withheld=("all test scores",))
+        found = {key: scoring.counts(self._samples, own, classes) for key, own in models.items()}
+        # The row of a class that nobody has can still count what was wrongly found in anybody.
+        everybody = len({sample.patient for sample in self._samples if sample.is_scored})
+        patients = np.array([tested.get(class_key(name), everybody) for name in classes])
+        held = self._held_rows(classes, patients, np.any(list(found.values()), axis=(0, 2)))
+        private = [i for i, name in enumerate(classes) if class_key(name) in self._private]
+        arrays = {}
+        for key, counts in found.items():
+            counts[[name in held for name in classes]] = 0
+            counts[:, len(classes)] += counts[:, private].sum(axis=1)
+            counts[:, private] = 0
+            if counts.any():
+                arrays[key] = counts
+        return Screened(arrays, _notes("test scores of", held))
+
+    def _require_patients(self) -> None:
+        """A site that can never add anything must not count towards the sites in a sum."""
+        patients = {sample.patient for sample in self._samples if sample.split == "train"}
+        if len(patients) < self._privacy.min_patients:
+            raise Declining("patients")
+
+    def _held_rows(
+        self, classes: Sequence[str], patients: np.ndarray, present: np.ndarray
+    ) -> dict[str, str]:
+        return {
+            name: "private" if class_key(name) in self._private else self._too_few
+            for name, count, used in zip(classes, patients, present, strict=True)
+            if used and (count < self._privacy.min_patients or class_key(name) in self._private)
+        }
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    """A reply, and what the ledger says about it.
+
+    Attributes:
+        tensors: The layout of its vector.
+        final: It belongs to the sum of the final test scores, which follows the last round.
+    """
+
+    reply: m.Reply
+    round: int | None = None
+    tensors: Layout = field(default_factory=dict)
+    withheld: tuple[str, ...] = ()
+    final: bool = False
+
+
+def release(outgoing: Outgoing, privacy: Privacy, ledger: Ledger) -> bytes:
+    """The bytes that leave the site, once they have passed its policy and are in its ledger."""
+    reply = outgoing.reply
+    description = _describe(reply, noisy=bool(privacy.epsilon) and NOISY_SUMS in outgoing.tensors)
+    if isinstance(reply, m.Vector):
+        found = {name: (array.dtype, array.shape) for name, array in reply.arrays.items()}
+        if found != {"vector": (np.uint64, (length(outgoing.tensors),))}:
+            raise PermissionError("A reply holds tensors that are not listed.")
+        if privacy.masking and not reply.masked:
+            raise PermissionError("A vector is not masked.")
+        if reply.own_scores and privacy.scores != "per-site":
+            raise PermissionError("A reply holds this site's own scores.")
+    message = encode(reply)
+    ledger.append(
+        message,
+        kind=type(reply).__name__.lower(),
+        round=None if outgoing.final else outgoing.round,
+        description=f"For the final test scores: {description}" if outgoing.final else description,
+        tensors=outgoing.tensors,
+        withheld=outgoing.withheld,
+    )
+    return message
+
+
+def _describe(reply: m.Reply, *, noisy: bool) -> str:
+    """A reply in plain words. A kind that is not listed here cannot leave."""
+    match reply:
+        case m.Done():
+            return "An acknowledgement, with no content."
+        case m.Missing(what=what):
+            return f"A request for the run's {what}."
+        case m.Names(classes=classes):
+            return f"The names of new classes: {', '.join(classes) or 'none'}."
+        case m.Advert():
+            return "Signed one-time public keys for a masked sum."
+        case m.Boxes(boxes=boxes):
+            return f"Shares of the masks' seeds, encrypted for {len(boxes)} peers."
+        case m.Vector(masked=masked, own_scores=own_scores):
+            return (
+                f"This site's part of the sum, {'masked' if masked else 'NOT masked'}"
+                f"{', with noise' if noisy else ''}"
+                f"{', and its own test scores, readable' if own_scores else ''}."
+            )
+        case m.Confirmation():
+            return "A signature of who is in the sum."
+        case m.Shares():
+            return "Shares that unmask the sum, and no single site's part."
+        case m.Declined(reason=reason):
+            return f"That the site takes no part, because {m.REASONS[reason]}."
+        case m.Failed(cause=cause):
+            return f"That the site cannot go on, because {m.CAUSES[cause]}."
+    raise PermissionError(f"A {type(reply).__name__} is not a listed reply.")
+
+
+def _patients_by_label(samples: Sequence[Sample], split: str) -> dict[str, int]:
+    patients = defaultdict(set)
+    for sample in samples:
+        for label in sample.labels if sample.split == split else ():
+            patients[label].add(sample.patient)
+    return {label: len(ids) for label, ids in patients.items()}
+
+
+def _notes(what: str, reasons: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(f'{what} "{name}": {reason}' for name, reason in sorted(reasons.items()))

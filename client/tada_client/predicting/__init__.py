@@ -1,0 +1,1 @@
+"""Putting a site's model to use."""

@@ -1,0 +1,110 @@
+"""The folder that ``tada-client export`` writes."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from tada.adaptation.site_model import SiteModel
+from tada.data.synthetic import CLASSES, tile
+from tada.federation.connection import RELEASE
+from tada.report.results import RESULTS, Results
+from tada.runtime.errors import TadaError
+from tada.runtime.files import write_whole
+from tada.tasks.classification import export
+from tada_client.site.models import Models
+
+CARD, DESCRIPTION = "model-card.md", "model.json"
+ONNX, SAFETENSORS = "model.onnx", "model.safetensors"
+
+_SCORES = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "macro_f1": "Macro-F1",
+    "auc": "AUC",
+    "calibration_error": "Calibration error",
+}
+
+
+def export_model(model: SiteModel, site: Path, name: str, out: Path, onnx: bool) -> list[Path]:
+    """Write the files into the folder ``out``, in place of an earlier export's."""
+    files = [out / file for file in (ONNX, SAFETENSORS, DESCRIPTION, CARD)]
+    if out.is_file() or out.suffix in (".onnx", ".safetensors"):
+        raise TadaError(f"--out {out}: give a folder, since an export is several files.")
+    if (out / DESCRIPTION).exists():
+        export.FORMAT.read_json(out / DESCRIPTION)
+    elif taken := [path for path in files if path.exists()]:
+        raise TadaError(
+            f"{taken[0]} exists, and is not of an earlier export. Choose another --out."
+        )
+    difference = None
+    if onnx:
+        rng = np.random.default_rng(0)
+        pixels = np.stack([model.preprocessing.pixels(tile(label, rng)) for label in CLASSES])
+        difference = export.write_onnx(model, out / ONNX, pixels)
+    else:
+        files.pop(0).unlink(missing_ok=True)
+    export.FORMAT.write_json(out / DESCRIPTION, export.describe(model))
+    export.write_safetensors(model, out / SAFETENSORS)
+    write_whole(out / CARD, "\n".join(_card(model, site, name, difference)) + "\n")
+    return files
+
+
+def _card(model: SiteModel, site: Path, name: str, difference: float | None) -> Iterator[str]:
+    info, preprocessing, models = model.package.info, model.preprocessing, Models(site)
+    yield f"# Image classifier of {_text(name)}\n"
+    yield "For research. It is not a medical device, and has not been validated for care.\n"
+    yield "## Model\n"
+    yield f"- Classes, in the order of the output: {', '.join(map(_text, model.classes))}"
+    yield f"- Backbone: {_text(info.backbone)} (timm). Its licence applies to these files."
+    yield f"- Source classes: {', '.join(map(_text, info.taxonomy.source))}"
+    yield f"- Source package: {model.package.digest}"
+    if version := models.in_use():
+        yield f"- Model {version.number} of this site, from {version.time[:10]}: {version.origin}"
+        yield f"- Labelled training images at this site: {version.labels}"
+    yield f"- Kept: {model.decision.chosen}. {_text(model.decision.reason)}"
+    yield f"- Exported by TADA {RELEASE}\n"
+    yield "## Input and output\n"
+    yield f"Resize the whole RGB image to {preprocessing.size} x {preprocessing.size} pixels with"
+    yield "Pillow's bicubic filter, divide by 255, subtract the mean and divide by the standard"
+    yield f"deviation. `{DESCRIPTION}` has these figures and the class names.\n"
+    if preprocessing.mpp:
+        yield f"An image should span {preprocessing.source_size * preprocessing.mpp:g} microns.\n"
+    yield "The output is a probability for each class. A person should review an image whose"
+    yield f"highest probability is below {model.calibration.review_below:.3f}.\n"
+    if difference is not None:
+        yield f"On synthetic tiles, ONNX Runtime and TADA differed by at most {difference:.1e}.\n"
+    yield "## Test results\n"
+    results = RESULTS.read_json(site / "results.json") if (site / "results.json").exists() else {}
+    if version and (results.get("after") or {}).get("macro_f1", -1) == version.macro_f1:
+        yield from _scores(results["after"])
+    else:
+        yield "The site has no test results for this model.\n"
+    yield "## Limits\n"
+    yield "- Results hold for this site's images. Another scanner, stain or population can differ."
+    yield "- Every image gets one of the classes above, even one that shows none of them."
+    yield "- The weights derive from patients' images. Sharing them is a disclosure to be approved."
+
+
+def _scores(after: Results) -> Iterator[str]:
+    yield f"On {after['images']:,} test images of this site, in percent.\n"
+    yield "| Score | Value | 95% interval |\n|---|---|---|"
+    for key, title in _SCORES.items():
+        interval = " to ".join(map(_percent, after["intervals"].get(key) or ()))
+        yield f"| {title} | {_percent(after[key])} | {interval} |"
+    yield "\n| Class | Images | Precision | Sensitivity | F1 |\n|---|---|---|---|---|"
+    for name, scores in after["classes"].items():
+        figures = " | ".join(_percent(scores[key]) for key in ("precision", "sensitivity", "f1"))
+        yield f"| {_text(name)} | {scores['images']} | {figures} |"
+    yield ""
+
+
+def _percent(value: float | None) -> str:
+    return "" if value is None else f"{value:.1f}"
+
+
+def _text(text: str) -> str:
+    """A user's text, which stays text in Markdown."""
+    marks = r"[\\`*\[\]|~$<>&]|(?<![^\W_])_|_(?![^\W_])"  # inside a word, _ means nothing
+    return re.sub(marks, lambda mark: f"&#{ord(mark[0])};", text)

@@ -1,0 +1,58 @@
+"""What a site remembers of its run, so that neither a restart nor the coordinator can undo it."""
+
+import json
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ValidationError
+
+from tada.federation.messages import Plan, Terms
+from tada.runtime.errors import TadaError
+from tada.runtime.files import Format
+
+_PATH = Path("state/membership.json")
+_FORMAT = Format("membership", 1)
+
+
+class Membership(BaseModel):
+    plan: Plan | None = None
+    """Pinned when the run began, with its roster."""
+    terms: Terms | None = None
+    sums: dict[str, tuple[str, ...]] = {}
+    """For each round and shared model, the only sites whose sum this site helps to unmask."""
+    contributed: bool = False
+    """A vector of this run has left the site."""
+    finished: bool = False
+    """The site has made its own model."""
+    closed: bool = False
+    """The coordinator has said that the run is over."""
+    again: bool = False
+    """The site's operator has agreed to a further run."""
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        if not (folder / _PATH).exists():
+            return cls()
+        try:
+            return cls.model_validate_json(json.dumps(_FORMAT.read_json(folder / _PATH)))
+        except ValidationError as error:
+            raise TadaError(f"{folder / _PATH} is damaged. Restore it from a backup.") from error
+
+    def save(self, folder: Path) -> None:
+        _FORMAT.write_json(folder / _PATH, self.model_dump(mode="json"))
+
+    @property
+    def complete(self) -> bool:
+        return self.closed and not self.again
+
+
+def is_complete(folder: Path) -> bool:
+    """Whether the site has the final model of its run, and waits for no further one."""
+    return Membership.load(folder).complete
+
+
+def start_again(folder: Path) -> None:
+    """Agree to the coordinator's next run. A run in progress goes on."""
+    membership = Membership.load(folder)
+    membership.again = True
+    membership.save(folder)

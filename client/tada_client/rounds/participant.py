@@ -1,0 +1,211 @@
+"""A site's side of the protocol: it answers requests, and takes none of them on trust."""
+
+import hashlib
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from tada.federation import messages as m
+from tada.federation.masking import Unsafe
+from tada.federation.privacy.settings import Privacy
+from tada.federation.trust import Identity, Roster
+from tada.federation.trust.signature import check_package
+from tada.package.file import Package
+from tada.runtime.errors import TadaError
+from tada.runtime.files import write_whole
+from tada_client.outgoing.policy import Declining, Outgoing
+from tada_client.rounds import peers
+from tada_client.rounds.membership import Membership
+from tada_client.rounds.summation import Summation
+from tada_client.rounds.training import Training
+from tada_client.site.folder import Site
+from tada_client.site.outcome import clear_rounds
+
+log = logging.getLogger(__name__)
+
+
+class Fault(TadaError):
+    """An error whose kind, but not whose text, the coordinator may learn."""
+
+    def __init__(self, cause: m.Cause, text: str) -> None:
+        super().__init__(text)
+        self.cause = cause
+
+
+class Participant:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._identity = Identity.load(site.folder)
+        self._memory = Membership.load(site.folder)
+        self._sum: Summation | None = None
+
+    @property
+    def privacy(self) -> Privacy:
+        """The site's own policy, as the run's plan tightens it."""
+        own, plan = self._site.config.privacy, self._memory.plan
+        return own.tightened(plan.privacy) if plan else own
+
+    def answer(self, request: m.Request) -> Outgoing:
+        try:
+            return self._answer(request)
+        except Unsafe as unsafe:
+            log.warning("Refused a request of the coordinator: %s.", unsafe)
+            reason: m.Reason = "refused"
+        except Declining as declining:
+            reason = declining.reason
+            log.info("This site takes no part: %s.", m.REASONS[reason])
+        self._sum = None
+        round = request.round if isinstance(request, m.Round) else None
+        plan = self._memory.plan
+        final = bool(round and plan and round > plan.recipe.rounds)
+        return Outgoing(m.Declined(reason=reason), round, final=final)
+
+    def _answer(self, request: m.Request) -> Outgoing:
+        if isinstance(request, m.Plan):
+            return self._pin(request)
+        if (missing := self._missing(request)) is not None:
+            return Outgoing(m.Missing(what=missing))
+        match request:
+            case m.PackageFile():
+                self._store(request.arrays["file"].tobytes())
+            case m.Hello():
+                return self._introduce()
+            case m.Embed():
+                self._agree(request.terms)
+                self._training.learner(request.terms.classes)
+            case m.Round():
+                return self._offer(request)
+            case m.Finish() | m.FinishAlone():
+                self._finish(request)
+            case m.Close():
+                self._remember(closed=True, again=False)
+                log.info("The run is complete.")
+            case _ if self._sum is None:
+                raise Declining("interrupted")
+            case _:
+                return self._sum.answer(request)
+        return Outgoing(m.Done())
+
+    def _missing(self, request: m.Request) -> m.Supply | None:
+        plan = self._memory.plan
+        if plan is None or plan.run != request.run:
+            return "plan"
+        if isinstance(request, m.PackageFile):
+            return None
+        if not self._site.package_path(plan.package).exists():
+            return "package"
+        if isinstance(request, m.Round) and self._memory.terms is None:
+            return "terms"
+        if isinstance(request, m.Close) and not self._memory.finished:
+            return "model"
+        return None
+
+    def _pin(self, plan: m.Plan) -> Outgoing:
+        memory, authority = self._memory, self._identity.authority
+        if memory.plan and memory.plan.run == plan.run:
+            if memory.plan != plan:
+                raise Unsafe("the plan changed during the run")
+            return Outgoing(m.Done())
+        if memory.contributed and not memory.again:
+            raise Fault(
+                "run",
+                "The coordinator has begun a further run. To take part, start the site with "
+                "--again.",
+            )
+        with _reported_as("package"):
+            check_package(authority, plan.package, plan.signature)
+        with _reported_as("roster"):
+            roster = Roster.from_pems(plan.roster, authority)
+            peers.pin(self._site.folder, roster, authority)
+        log.info("Joined a run with %s. Roster %s.", ", ".join(roster), roster.fingerprint)
+        clear_rounds(self._site.folder)
+        self._memory, self._sum = Membership(plan=plan), None
+        self._memory.save(self._site.folder)
+        vars(self).pop("_training", None)
+        vars(self).pop("_roster", None)
+        return Outgoing(m.Done())
+
+    def _store(self, package: bytes) -> None:
+        digest = hashlib.sha256(package).hexdigest()
+        with _reported_as("package"):
+            check_package(self._identity.authority, digest, self._plan.signature)
+        write_whole(self._site.package_path(digest), package)
+
+    def _introduce(self) -> Outgoing:
+        training = self._training
+        self._require_peers()
+        names, withheld = training.names()
+        reply = m.Names(classes=names, noisy=self.privacy.epsilon is not None)
+        return Outgoing(reply, withheld=withheld)
+
+    def _offer(self, request: m.Round) -> Outgoing:
+        self._sum = None
+        self._require_peers()
+        self._agree(request.terms)
+        if self.privacy.masking and not request.masked:
+            raise Declining("masking")
+        contribution = self._training.contribution(request.round, request)
+        self._sum = Summation(
+            request,
+            contribution,
+            folder=self._site.folder,
+            memory=self._memory,
+            privacy=self.privacy,
+            identity=self._identity,
+            roster=self._roster,
+        )
+        return self._sum.begin()
+
+    def _finish(self, request: m.Finish | m.FinishAlone) -> None:
+        if self._memory.finished:
+            return
+        if isinstance(request, m.Finish):
+            self._agree(request.terms)
+            self._training.contribution(self._plan.recipe.rounds + 1, request)
+        else:
+            self._training.adapt_alone()
+        self._remember(finished=True)
+
+    def _require_peers(self) -> None:
+        me = self._roster.get(self._identity.name)
+        if me is None or me.key != self._identity.member.key:
+            raise Declining("roster")
+        if len(self._roster) < self.privacy.min_sites:
+            raise Declining("peers")
+
+    def _agree(self, terms: m.Terms) -> None:
+        if self._memory.terms is None:
+            self._remember(terms=terms)
+        if terms != self._memory.terms:
+            raise Unsafe("the classes or the kind of update changed during the run")
+
+    def _remember(self, **changes: object) -> None:
+        for name, value in changes.items():
+            setattr(self._memory, name, value)
+        self._memory.save(self._site.folder)
+
+    @property
+    def _plan(self) -> m.Plan:
+        assert self._memory.plan is not None
+        return self._memory.plan
+
+    @cached_property
+    def _roster(self) -> Roster:
+        return Roster.from_pems(self._plan.roster, self._identity.authority)
+
+    @cached_property
+    def _training(self) -> Training:
+        path = self._site.package_path(self._plan.package)
+        package = Package.load(path)
+        if package.digest != self._plan.package:
+            raise Fault("package", f"{path} was changed. Delete it, and start the site again.")
+        return Training(self._site, package, self._plan, self.privacy)
+
+
+@contextmanager
+def _reported_as(cause: m.Cause) -> Iterator[None]:
+    try:
+        yield
+    except TadaError as error:
+        raise Fault(cause, str(error)) from error

@@ -1,0 +1,107 @@
+"""A site's side of one attempt at a sum. Its secrets are never written down."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from tada.federation import messages as m
+from tada.federation.masking import Masker, Unsafe, round_context
+from tada.federation.privacy.settings import Privacy
+from tada.federation.trust import Identity, Roster
+from tada.federation.vectors import SCORES, SHARED, OutOfRange, pack, round_layout
+from tada_client.outgoing import budget
+from tada_client.outgoing.policy import Declining, Outgoing
+from tada_client.rounds.contribution import Contribution
+from tada_client.rounds.membership import Membership
+
+
+class Summation:
+    def __init__(
+        self,
+        request: m.Round,
+        contribution: Contribution,
+        *,
+        folder: Path,
+        memory: Membership,
+        privacy: Privacy,
+        identity: Identity,
+        roster: Roster,
+    ) -> None:
+        assert memory.plan is not None
+        self._contribution, self._masked = contribution, request.masked
+        self._folder, self._memory, self._privacy = folder, memory, privacy
+        self._final = request.round > memory.plan.recipe.rounds
+        self._shapes = round_layout(request.state, final=self._final, task=memory.plan.recipe.task)
+        self._arrays = dict(contribution.screened.arrays)
+        try:
+            pack(self._arrays, self._shapes)
+        except OutOfRange:
+            raise Declining("values") from None
+        scored = self._has_scores() and privacy.scores == "summed"
+        context = round_context(memory.plan, request)
+        self._masker = Masker(identity, roster, context, min_sites=privacy.min_sites, scored=scored)
+
+    def begin(self) -> Outgoing:
+        if self._masked:
+            return self._outgoing(self._masker.advert)
+        return self._vector(pack(self._arrays, self._shapes))
+
+    def answer(self, request: m.Request) -> Outgoing:
+        match request:
+            case m.Peers():
+                return self._outgoing(m.Boxes(boxes=self._masker.share(request.adverts)))
+            case m.Mask():
+                return self._mask(request)
+            case m.Survivors():
+                return self._confirm(request.sites)
+            case m.Unmask():
+                return self._outgoing(m.Shares(shares=self._masker.reveal(request.signatures)))
+        raise Unsafe(f"a {type(request).__name__} is no step of a sum")
+
+    def _mask(self, request: m.Mask) -> Outgoing:
+        withheld: tuple[str, ...] = ()
+        if self._exposes_scores(request.boxes):
+            self._arrays = {k: v for k, v in self._arrays.items() if not k.startswith(SCORES)}
+            withheld = ("all test scores: too few peers have any",)
+        vector = self._masker.mask(request.boxes, pack(self._arrays, self._shapes))
+        return self._vector(vector, withheld)
+
+    def _vector(self, vector: np.ndarray, withheld: tuple[str, ...] = ()) -> Outgoing:
+        part = self._contribution
+        if not self._memory.contributed:
+            self._memory.contributed = True
+            self._memory.save(self._folder)
+        if part.multiplier is not None:
+            budget.charge(self._folder, part.digest, part.multiplier)
+        singly = self._privacy.scores == "per-site" and SHARED in self._arrays
+        own = self._arrays[SHARED].astype(int).tolist() if singly else None
+        reply = m.Vector(arrays={"vector": vector}, masked=self._masked, own_scores=own)
+        withheld = part.screened.withheld + withheld
+        return Outgoing(reply, part.round, self._shapes, withheld, final=self._final)
+
+    def _confirm(self, sites: tuple[str, ...]) -> Outgoing:
+        """Two sums from one model over different sites would differ by those sites' vectors."""
+        signature = self._masker.confirm(sites)
+        if self._exposes_scores(sites):
+            raise Unsafe("too few of the sites that are left have test scores")
+        subjects = [f"round {self._contribution.round}"]
+        if any(not name.startswith(SCORES) for name in self._arrays):
+            subjects.append(f"model {self._contribution.state}")
+        if any(set(self._memory.sums.get(key, sites)) != set(sites) for key in subjects):
+            raise Declining("repeat")
+        self._memory.sums |= dict.fromkeys(subjects, sites)
+        self._memory.save(self._folder)
+        return self._outgoing(m.Confirmation(signature=signature))
+
+    def _exposes_scores(self, sites: Iterable[str]) -> bool:
+        """Whether this site's scores would be summed with those of too few others."""
+        if not (self._masker.advert.scored and self._has_scores()):
+            return False
+        return len(self._masker.scored_peers() & set(sites)) + 1 < self._privacy.min_sites
+
+    def _has_scores(self) -> bool:
+        return any(name.startswith(SCORES) for name in self._arrays)
+
+    def _outgoing(self, reply: m.Reply) -> Outgoing:
+        return Outgoing(reply, self._contribution.round, final=self._final)

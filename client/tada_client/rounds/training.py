@@ -1,0 +1,107 @@
+"""A site's work in one run: its screened contribution to each round, and its own model."""
+
+import logging
+
+import numpy as np
+
+from tada.federation.masking import Unsafe
+from tada.federation.messages import Plan, WithState
+from tada.federation.privacy.noise import noise_multiplier
+from tada.federation.privacy.settings import Privacy
+from tada.federation.updates import State, layout
+from tada.federation.vectors import AFTER, BEFORE, SHARED, state_digest
+from tada.package.file import Package
+from tada.tasks.registry import AnyLearner
+from tada.tasks.scoring import scoring_for
+from tada_client.outgoing import budget
+from tada_client.outgoing.policy import Declining, Policy, check_private_classes
+from tada_client.rounds.contribution import Contribution, Screened
+from tada_client.site.folder import Site
+from tada_client.site.outcome import record_round
+
+log = logging.getLogger(__name__)
+
+
+class Training:
+    def __init__(self, site: Site, package: Package, plan: Plan, privacy: Privacy) -> None:
+        self._site, self._package, self._privacy = site, package, privacy
+        self._run, self._recipe = plan.run, plan.recipe
+        self._samples, self._scoring = site.samples(package), scoring_for(package.info.task)
+        expected = (*package.taxonomy.known, *site.config.classes)
+        labels = {label for sample in self._samples for label in sample.labels}
+        check_private_classes(site.config.privacy.private_classes, labels.union(expected))
+        self._policy = Policy(privacy, self._samples, expected)
+
+    def names(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        return self._policy.names(self._package.taxonomy.known, self._site.config.classes)
+
+    def learner(self, classes: tuple[str, ...]) -> AnyLearner:
+        withheld = self._policy.withheld_classes()
+        return self._site.learner(self._package, self._recipe, classes, withheld=withheld)
+
+    def contribution(self, round: int, request: WithState) -> Contribution:
+        """The site's answer to a round. A round is computed once, and rounds only go forward.
+
+        The round after the last makes the site's own model, and contributes only scores.
+        """
+        state, rounds, policy = request.state, self._recipe.rounds, self._privacy.model_dump_json()
+        digest, kept = state_digest(state), Contribution.load(self._site.folder)
+        if kept and kept.run == self._run and round <= kept.round:
+            if (kept.round, kept.state) != (round, digest):
+                raise Unsafe(f"round {round} was asked for again, late or with another model")
+            if kept.policy != policy:
+                raise Declining("policy")
+            return kept
+        if round > rounds + 1:
+            raise Unsafe(f"the plan has no round {round}")
+        self._check(state)
+        learner, multiplier = self.learner(state.classes), None
+        scores = self._evaluate(learner, state, round - 1)
+        if kept and (kept.run, kept.state) == (self._run, digest):
+            scores = Screened()  # Summed again over other sites, they would show the difference.
+        if round > rounds:
+            work = self._conclude(learner, state)
+        elif request.terms.noisy:
+            multiplier = self._afforded_multiplier()
+            work = self._policy.patient_sum(learner.patient_summands(state), state, multiplier)
+        elif self._privacy.epsilon:
+            raise Declining("noise")
+        else:
+            work = self._policy.update(learner.train(state, round), state.classes)
+        log.info("Made the site's model." if round > rounds else f"Trained round {round}.")
+        contribution = Contribution(self._run, round, digest, policy, work | scores, multiplier)
+        contribution.save(self._site.folder)
+        return contribution
+
+    def adapt_alone(self) -> None:
+        log.info("There is no shared model, so this site adapts alone.")
+        self._site.adapt_alone(self._package, self._recipe)
+
+    def _conclude(self, learner: AnyLearner, state: State) -> Screened:
+        outcome = self._site.conclude(learner, self._package, self._recipe, state)
+        models = {BEFORE: outcome.before, AFTER: outcome.after}
+        return self._policy.scores(models, state.classes, self._scoring)
+
+    def _evaluate(self, learner: AnyLearner, state: State, round: int) -> Screened:
+        """Score the shared model as it stands after ``round``."""
+        if not any(sample.is_scored for sample in self._samples):
+            return Screened()
+        predictions = learner.predict(state)
+        record_round(self._site.folder, round, self._scoring.answers(self._samples, predictions))
+        return self._policy.scores({SHARED: predictions}, state.classes, self._scoring)
+
+    def _afforded_multiplier(self) -> float | None:
+        """The noise that spreads the budget over the run's rounds, if the site has a budget."""
+        epsilon, delta = self._privacy.epsilon, self._privacy.delta
+        if epsilon is None:
+            return None
+        multiplier = noise_multiplier(epsilon, delta, self._recipe.rounds)
+        if not budget.affords(self._site.folder, multiplier, epsilon=epsilon, delta=delta):
+            raise Declining("budget")
+        return multiplier
+
+    def _check(self, state: State) -> None:
+        expected = self._package.initial_state(state.classes, self._recipe)
+        sound = (a.dtype == np.float32 and np.isfinite(a).all() for a in state.arrays.values())
+        if layout(state) != layout(expected) or not all(sound):
+            raise Unsafe("the shared model has the wrong shapes, or is not finite")

@@ -1,0 +1,1 @@
+"""A site's folder: its settings, models and results."""

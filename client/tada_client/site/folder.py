@@ -1,0 +1,110 @@
+"""A site's folder, its data and its learner."""
+
+from collections.abc import Collection
+from pathlib import Path
+from shutil import copyfile
+
+from tada.data import Sample, read_samples
+from tada.data.taxonomy import Taxonomy, class_key
+from tada.federation.updates import State
+from tada.package.file import Package
+from tada.recipe import Recipe
+from tada.runtime.files import replacing
+from tada.runtime.settings import load_settings
+from tada.tasks.registry import AnyLearner, AnyOutcome, learner_for
+from tada_client.site.config import SiteConfig
+
+
+class Site:
+    """The site whose ``config.yaml`` is at ``path``. It reads its data once for a package.
+
+    Attributes:
+        failure: The fault at this site that its last reply reported, if any.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.config = load_settings(SiteConfig, path)
+        self.folder = path.absolute().parent
+        self.name = self.config.name
+        self.failure: Exception | None = None
+        self._samples: dict[str, list[Sample]] = {}
+        self._learner: tuple[object, AnyLearner] | None = None
+
+    def package_path(self, digest: str) -> Path:
+        return self.folder / "packages" / f"{digest}.safetensors"
+
+    def keep_package(self, path: Path) -> Package:
+        """Copy a package into the site folder, where the site's models look for it."""
+        digest = Package.load(path).digest
+        with replacing(self.package_path(digest)) as draft:
+            copyfile(path, draft)
+        return Package.load(self.package_path(digest))
+
+    def samples(self, package: Package) -> list[Sample]:
+        if package.digest not in self._samples:
+            known, scale = package.taxonomy.known, package.preprocessing.scale
+            samples = read_samples(
+                self.config, known=known, scale=scale, site=self.folder, task=package.info.task
+            )
+            self._samples = {package.digest: _scored_by_leaves(samples, package.taxonomy)}
+        return self._samples[package.digest]
+
+    def learner(
+        self,
+        package: Package,
+        recipe: Recipe,
+        classes: tuple[str, ...],
+        *,
+        withheld: Collection[str] = (),
+    ) -> AnyLearner:
+        """The learner for these terms. The first call embeds the images, which can take hours."""
+        terms = (package.digest, recipe, classes, set(withheld))
+        if self._learner is None or self._learner[0] != terms:
+            self._learner = None
+            learner = learner_for(
+                package,
+                self.samples(package),
+                recipe,
+                classes,
+                cache=self.config.cache,
+                device=self.config.device,
+                withheld=withheld,
+                absent=self.config.absent,
+            )
+            self._learner = terms, learner
+        return self._learner[1]
+
+    def rest(self) -> None:
+        """Free the learner's memory. The next call of :meth:`learner` makes it again."""
+        self._learner = None
+
+    def adapt_alone(self, package: Package, recipe: Recipe) -> AnyOutcome:
+        """Make the site's model from its own data only, and write its predictions and report."""
+        labels = {label for s in self.samples(package) if s.split == "train" for label in s.labels}
+        learner = self.learner(package, recipe, package.taxonomy.classes(labels))
+        return self.conclude(learner, package, recipe, None)
+
+    def conclude(
+        self, learner: AnyLearner, package: Package, recipe: Recipe, state: State | None
+    ) -> AnyOutcome:
+        """Make the site's model from the shared ``state``, and write its predictions and report."""
+        from tada_client.site.outcome import conclude
+
+        outcome = learner.finish(state)
+        conclude(
+            self.folder,
+            outcome,
+            name=self.name,
+            samples=self.samples(package),
+            package=package,
+            recipe=recipe,
+            unreadable=learner.unreadable,
+            shared=state,
+        )
+        return outcome
+
+
+def _scored_by_leaves(samples: list[Sample], taxonomy: Taxonomy) -> list[Sample]:
+    """A test label that names a split class cannot tell whether the predicted part is right."""
+    split = set(map(class_key, taxonomy.known)) - set(map(class_key, taxonomy.leaves))
+    return [sample.without(split) if sample.is_scored and split else sample for sample in samples]

@@ -1,0 +1,122 @@
+"""A site's models: every one that it has had, and the one in use."""
+
+import shutil
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tada.federation.updates import State
+from tada.recipe import Recipe
+from tada.runtime.errors import TadaError
+from tada.runtime.files import Format, digest_of, replacing
+from tada.runtime.settings import validate
+from tada.tasks.classification.inference import current_model
+
+if TYPE_CHECKING:
+    from tada.adaptation.site_model import SiteModel
+
+HISTORY = Format("model history", 1)
+SHARED = Format("shared model copy", 1)
+_SHARED_PATH = Path("models/shared.safetensors")
+
+
+@dataclass(frozen=True)
+class SharedModel:
+    """The federation's last model, from which the site can adapt again when it has more labels."""
+
+    package: str
+    recipe: Recipe
+    state: State
+
+    @classmethod
+    def load(cls, site: Path) -> "SharedModel | None":
+        if not (path := site / _SHARED_PATH).exists():
+            return None
+        arrays, fields = SHARED.read_arrays(path)
+        recipe = validate(Recipe, fields["recipe"], place=str(path))
+        return cls(fields["package"], recipe, State(tuple(fields["classes"]), arrays))
+
+    def save(self, site: Path) -> None:
+        recipe = self.recipe.model_dump(mode="json")
+        fields = {"package": self.package, "recipe": recipe, "classes": self.state.classes}
+        SHARED.write_arrays(site / _SHARED_PATH, self.state.arrays, fields)
+
+
+@dataclass(frozen=True)
+class Version:
+    """One model in the history.
+
+    Attributes:
+        digest: SHA-256 of its file.
+        origin: How it was trained.
+        kept: The guard's choice.
+        labels: The number of labelled training images.
+        macro_f1: On the test images of the time, if they had labels. For nuclei, mF1.
+    """
+
+    number: int
+    digest: str
+    time: str
+    origin: str
+    kept: str
+    labels: int
+    macro_f1: float | None
+
+
+class Models:
+    """``SITE/models``: numbered files, and a copy of one of them as ``current.safetensors``."""
+
+    def __init__(self, site: Path) -> None:
+        self.folder = site / "models"
+        self.current = self.folder / "current.safetensors"
+        self._history = self.folder / "history.json"
+
+    def versions(self) -> list[Version]:
+        """The history, oldest first."""
+        if not self._history.exists():
+            return []
+        return [Version(**fields) for fields in HISTORY.read_json(self._history)["models"]]
+
+    def in_use(self) -> Version | None:
+        digest = digest_of(self.current) if self.current.exists() else None
+        return next((version for version in self.versions() if version.digest == digest), None)
+
+    def add(
+        self, draft: Path, *, origin: str, kept: str, labels: int, macro_f1: float | None
+    ) -> Version:
+        """Move a model file into the history and use it. A model seen before keeps its number."""
+        versions, digest = self.versions(), digest_of(draft)
+        number = next((v.number for v in versions if v.digest == digest), len(versions) + 1)
+        draft.replace(self._path(number))
+        if number > len(versions):
+            time = datetime.now().astimezone().isoformat(timespec="seconds")
+            versions.append(Version(number, digest, time, origin, kept, labels, macro_f1))
+            HISTORY.write_json(self._history, {"models": [asdict(v) for v in versions]})
+        return self.use(number)
+
+    def use(self, number: int) -> Version:
+        """Make the model with this number the one that predicts."""
+        versions, path = self.versions(), self._path(number)
+        if not 1 <= number <= len(versions):
+            raise TadaError(
+                f"{self.folder} has no model {number}. `tada-client models` lists them."
+            )
+        if not path.exists() or digest_of(path) != versions[number - 1].digest:
+            raise TadaError(f"{path} is missing or damaged. Restore it, or use another model.")
+        with replacing(self.current) as draft:
+            shutil.copyfile(path, draft)
+        return versions[number - 1]
+
+    def _path(self, number: int) -> Path:
+        return self.folder / f"{number:04}.safetensors"
+
+
+def current_classifier(site: Path, device: str, limit: str, instead: str) -> "SiteModel":
+    """The model in use, for a command that has a ``limit`` and, for nuclei, a way ``instead``."""
+    model = current_model(site, device)
+    from tada.adaptation.site_model import SiteModel
+
+    if not isinstance(model, SiteModel):
+        raise TadaError(f"{limit}, and this site's model finds nuclei. {instead}")
+    return model

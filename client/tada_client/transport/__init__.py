@@ -1,0 +1,1 @@
+"""A site's connection to its coordinator."""

@@ -1,0 +1,20 @@
+"""The coordinator's Flower ServerApp."""
+
+from pathlib import Path
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from tada_server.config import CoordinatorConfig
+from tada_server.rounds.federation import Federation
+
+
+def server_app(folder: Path, config: CoordinatorConfig) -> ServerApp:
+    """The app of the federation in ``folder``. It goes on from the last checkpoint there."""
+    app = ServerApp()
+
+    @app.main()
+    def main(grid: Grid, context: Context) -> None:
+        Federation(folder, config, grid).run()
+
+    return app

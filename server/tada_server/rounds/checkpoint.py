@@ -1,0 +1,157 @@
+"""Everything that the coordinator needs to go on after a crash, in one file."""
+
+import json
+import secrets
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from tada.federation.messages import Plan, Terms
+from tada.federation.trust import Registry
+from tada.federation.trust.signature import check_package, read_signature
+from tada.federation.updates import State
+from tada.federation.vectors import MAX_SITES
+from tada.package.file import Package
+from tada.runtime.errors import TadaError
+from tada.runtime.files import Format
+from tada_server.config import CoordinatorConfig
+from tada_server.rounds.status import STATUS
+
+PACKAGE = Path("package.safetensors")
+MODEL = Path("model.safetensors")
+_PATH = Path("state/checkpoint.safetensors")
+_FORMAT = Format("checkpoint", 1)
+
+Counts = list[list[int]]
+
+
+class Step(BaseModel):
+    """One round. The scores are those of the shared model after it."""
+
+    sites: tuple[str, ...] = ()
+    note: str = ""
+    """Why the round changed nothing, if it did not."""
+    scores: Counts | None = None
+    own_scores: dict[str, Counts] = {}
+
+
+class Checkpoint(BaseModel):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    number: int
+    plan: Plan
+    terms: Terms | None = None
+    arrays: dict[str, np.ndarray] = Field(default={}, exclude=True)
+    history: list[Step] = [Step()]
+    """The initial model, then every finished round."""
+    survivors: tuple[str, ...] | None = None
+    """The sites of the sum in progress, once they may have confirmed it."""
+    trained: bool = False
+    """No further round will be run."""
+    failure: str = ""
+    """Why the run ended early, if it did."""
+    finished: tuple[str, ...] = ()
+    """The sites that have made their own model."""
+    before: Counts | None = None
+    after: Counts | None = None
+    complete: bool = False
+    closed: tuple[str, ...] = ()
+    """The sites that know that the run is over."""
+    superseded: bool = False
+
+    @classmethod
+    def load(cls, folder: Path) -> Self | None:
+        if not (folder / _PATH).exists():
+            return None
+        arrays, fields = _FORMAT.read_arrays(folder / _PATH)
+        try:
+            return cls.model_validate_json(json.dumps(fields)).model_copy(update={"arrays": arrays})
+        except ValidationError as error:
+            raise TadaError(f"{folder / _PATH} is damaged. Restore it from a backup.") from error
+
+    def save(self, folder: Path) -> None:
+        _FORMAT.write_arrays(folder / _PATH, self.arrays, self.model_dump(mode="json"))
+
+    @property
+    def round(self) -> int:
+        """The number of finished rounds."""
+        return len(self.history) - 1
+
+    @property
+    def state(self) -> State:
+        return State(self.terms.classes if self.terms else (), self.arrays)
+
+    @property
+    def has_model(self) -> bool:
+        return any(not step.note for step in self.history[1:])
+
+    def follows(self, config: CoordinatorConfig, package: Package) -> bool:
+        """Whether the run was planned with these settings and this package."""
+        plan = self.plan
+        demands = [
+            privacy.model_dump(exclude_unset=True) for privacy in (plan.privacy, config.privacy)
+        ]
+        same = plan.recipe == config.recipe().for_sites() and plan.package == package.digest
+        return same and demands[0] == demands[1]
+
+
+def load_package(folder: Path) -> Package:
+    if not (folder / PACKAGE).exists():
+        raise TadaError(f"{folder} has no source package. Run `tada-server prepare`.")
+    package = Package.load(folder / PACKAGE)
+    check_package(Registry(folder).authority, package.digest, read_signature(folder / PACKAGE))
+    return package
+
+
+def resume_or_begin(folder: Path, config: CoordinatorConfig, package: Package) -> Checkpoint:
+    """The run to go on with. Until it is under way, its plan follows the settings and roster."""
+    last, roster = Checkpoint.load(folder), Registry(folder).roster()
+    number = 1 if last is None else last.number + last.superseded
+    if last and not last.superseded:
+        follows = last.follows(config, package)
+        if last.terms is None and not last.trained:
+            if follows and last.plan.roster == tuple(roster.pems()):
+                return last
+        elif follows or (last.complete and last.plan.package == package.digest):
+            return last
+        else:
+            raise TadaError(
+                f"The settings or the package in {folder} have changed since run {last.number} "
+                "began. Restore them to go on, or begin a new run with --again."
+            )
+    if not 0 < len(roster) <= MAX_SITES:
+        raise TadaError(
+            f"{folder} has {len(roster)} enrolled sites, and a run takes 1 to {MAX_SITES}. "
+            "Enrol sites with `tada-server enroll`."
+        )
+    if config.quorum > len(roster):
+        raise TadaError(f"quorum is {config.quorum}, and only {len(roster)} sites are enrolled.")
+    plan = Plan(
+        run=secrets.token_hex(32),
+        recipe=config.recipe().for_sites(),
+        privacy=config.privacy,
+        roster=tuple(roster.pems()),
+        package=package.digest,
+        signature=read_signature(folder / PACKAGE),
+    )
+    checkpoint = Checkpoint(number=number, plan=plan)
+    checkpoint.save(folder)
+    return checkpoint
+
+
+def start_again(folder: Path, config: CoordinatorConfig) -> None:
+    """Let a new run begin, unless one with these settings is in progress. Results move to runs/."""
+    last = Checkpoint.load(folder)
+    if last is None or last.superseded:
+        return
+    if last.follows(config, load_package(folder)) and not last.complete:
+        return
+    for name in (MODEL, "results.json", "report.html"):
+        if (folder / name).exists():
+            (archive := folder / "runs" / str(last.number)).mkdir(parents=True, exist_ok=True)
+            (folder / name).replace(archive / name)
+    (folder / STATUS).unlink(missing_ok=True)
+    last.superseded = True
+    last.save(folder)

@@ -1,0 +1,73 @@
+"""What the coordinator shows and keeps of a run: its status, results and the shared model."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from tada.package.file import Package
+from tada.report.coordinator import RoundRecord, write_coordinator_results
+from tada.report.results import count_headline
+from tada.runtime.files import Format
+from tada.tasks.scoring import scoring_for
+from tada_server.rounds.checkpoint import MODEL, Checkpoint, Counts
+from tada_server.rounds.status import RoundStatus, Status
+
+MODEL_FORMAT = Format("shared model", 1)
+
+
+def describe_status(saved: Checkpoint, stage: str, sites: Mapping[str, str]) -> Status:
+    history, scoring = [], scoring_for(saved.plan.recipe.task)
+    for round, step in enumerate(saved.history[1:], start=1):
+        classes, counts = saved.state.classes, np.array(step.scores)
+        scores = count_headline(counts, classes, classes, scoring) if step.scores else {}
+        history.append(RoundStatus(round=round, sites=step.sites, note=step.note, **scores))
+    return Status(
+        run=saved.number,
+        round=saved.round,
+        rounds=saved.plan.recipe.rounds,
+        stage=stage,
+        complete=saved.complete,
+        ended_early=bool(saved.failure),
+        sites=dict(sorted(sites.items())),
+        closed=saved.closed,
+        history=history,
+    )
+
+
+def write_results(folder: Path, saved: Checkpoint, package: Package) -> None:
+    plan = saved.plan
+    if saved.has_model:
+        fields = {"classes": saved.state.classes, "package": plan.package, "round": saved.round}
+        MODEL_FORMAT.write_arrays(folder / MODEL, saved.arrays, fields)
+    rounds = [
+        RoundRecord(
+            round,
+            step.sites,
+            _array(step.scores),
+            step.note,
+            {name: np.array(counts) for name, counts in step.own_scores.items()},
+        )
+        for round, step in enumerate(saved.history)
+        if round
+    ]
+    noise = "at some sites" if saved.terms and saved.terms.noisy else "off"
+    if plan.privacy.epsilon:
+        noise = f"epsilon {plan.privacy.epsilon:g} or less at every site"
+    write_coordinator_results(
+        folder,
+        recipe=plan.recipe,
+        package=package,
+        classes=saved.state.classes or package.taxonomy.leaves,
+        rounds=rounds,
+        before=_array(saved.before),
+        after=_array(saved.after),
+        privacy={
+            "Secure aggregation": "on" if plan.privacy.masking else "off",
+            "Differential privacy": noise,
+        },
+    )
+
+
+def _array(counts: Counts | None) -> np.ndarray | None:
+    return None if counts is None else np.array(counts)

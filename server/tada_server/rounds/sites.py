@@ -1,0 +1,228 @@
+"""Asking the sites over Flower's grid: who is waited for, for how long, and who must catch up."""
+
+import logging
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from flwr.app import Array, ArrayRecord, Message, MessageType, RecordDict
+from flwr.serverapp import Grid
+
+from tada.federation import messages as m
+from tada.federation.wire import RECORD, Malformed, OtherRelease, decode, encode
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.01
+RETRY_SECONDS = 1
+REPORT_SECONDS = 1
+MESSAGE_TTL = 365 * 24 * 3600
+
+R = TypeVar("R", bound=m.Reply)
+
+
+@dataclass
+class Answers(Generic[R]):
+    """The replies to one request. A site in neither mapping was silent, failing or faulty."""
+
+    replies: dict[str, R] = field(default_factory=dict)
+    declined: dict[str, m.Reason] = field(default_factory=dict)
+
+
+@dataclass
+class _Call:
+    """One site that has yet to answer."""
+
+    queue: list[m.Request]
+    """The request, and after it whatever the site needs first. The last goes out next."""
+    supplied: set[m.Supply] = field(default_factory=set)
+    pending: str | None = None
+    retry_at: float = 0
+
+
+class Sites:
+    """A site that is online and working is waited for. Silence and failure use up its deadline.
+
+    Args:
+        enrolled: Who may be asked now; a revocation ends the wait at once.
+        supply: The request that gives a site what it says it is missing.
+        report: Called when :attr:`states` is worth showing.
+    """
+
+    def __init__(
+        self,
+        grid: Grid,
+        *,
+        deadline: float,
+        enrolled: Callable[[], Collection[str]],
+        supply: Callable[[m.Supply], m.Request | None],
+        report: Callable[[], None],
+    ) -> None:
+        self._grid, self._deadline = grid, deadline
+        self._enrolled, self._supply, self._report = enrolled, supply, report
+        self._lost: dict[str, float] = defaultdict(float)
+        self.states: dict[str, str] = {}
+
+    def await_online(self, names: Collection[str], count: int) -> None:
+        """Wait, without limit, until ``count`` of the enrolled among ``names`` have connected."""
+        seen: set[str] = set()
+        while True:
+            expected = set(names).intersection(self._enrolled())
+            seen |= expected & self._online().keys()
+            states = {
+                name: "connected" if name in seen else "not yet connected" for name in expected
+            }
+            if states != self.states:
+                self.states = states
+                self._report()
+            if len(seen) >= min(count, len(expected)):
+                return
+            time.sleep(10 * POLL_SECONDS)
+
+    def ask(
+        self,
+        requests: Mapping[str, m.Request],
+        kind: type[R],
+        *,
+        accept: Callable[[str, R], bool] = lambda name, reply: True,
+        quorum: int = 1,
+        limit: float = math.inf,
+        deadline: float = math.inf,
+    ) -> Answers[R]:
+        """Send each site its request, and wait for replies of ``kind``.
+
+        Args:
+            accept: Whether a reply is sound. A site whose reply is not counts as a dropout.
+            limit: Seconds to wait for working sites, once ``quorum`` sites have answered.
+            deadline: Replaces the usual one, where it is shorter.
+        """
+        calls = {name: _Call([request]) for name, request in requests.items()}
+        answers, deadline = Answers[R](), min(deadline, self._deadline)
+        now = reported = time.monotonic()
+        stop = math.inf
+        while calls:
+            online = self._online()
+            self._send(calls, online)
+            for name, reply in self._receive(calls):
+                if self._handle(name, calls[name], reply, kind, accept, answers):
+                    del calls[name]
+            elapsed, now = time.monotonic() - now, time.monotonic()
+            if len(answers.replies) >= quorum:
+                stop = min(stop, now + limit)
+            enrolled = self._enrolled()
+            for name, call in list(calls.items()):
+                working = name in online and now >= call.retry_at
+                self._lost[name] += 0 if working else elapsed
+                if name not in enrolled:
+                    self._give_up(name, calls, "revoked")
+                elif not working and self._lost[name] > deadline:
+                    self._give_up(name, calls, self.states[name] if call.retry_at else "silent")
+                elif now > stop:
+                    self._give_up(name, calls, "too slow for this round")
+                elif not call.retry_at:
+                    self.states[name] = "working" if working else "silent"
+            if calls and now > reported + REPORT_SECONDS:
+                reported = now
+                self._report()
+            if any(
+                call.pending or name not in online or call.retry_at for name, call in calls.items()
+            ):
+                time.sleep(POLL_SECONDS)
+        return Answers(dict(sorted(answers.replies.items())), answers.declined)
+
+    def _online(self) -> dict[str, int]:
+        return {node.name: node.node_id for node in self._grid.get_nodes()}
+
+    def _send(self, calls: Mapping[str, _Call], online: Mapping[str, int]) -> None:
+        now, enrolled = time.monotonic(), self._enrolled()
+        due = {
+            name: call
+            for name, call in calls.items()
+            if name in online and name in enrolled and not call.pending and now >= call.retry_at
+        }
+        if not due:
+            return
+        distinct = {id(call.queue[-1]): call.queue[-1] for call in due.values()}
+        encoded = {key: encode(request) for key, request in distinct.items()}
+        messages = [_message(encoded[id(call.queue[-1])], online[n]) for n, call in due.items()]
+        for call, pending in zip(due.values(), self._grid.push_messages(messages), strict=True):
+            call.pending = pending
+
+    def _receive(self, calls: Mapping[str, _Call]) -> list[tuple[str, Message]]:
+        waiting = {call.pending: name for name, call in calls.items() if call.pending}
+        replies = self._grid.pull_messages(list(waiting)) if waiting else []
+        return [(waiting[reply.metadata.reply_to_message_id], reply) for reply in replies]
+
+    def _handle(
+        self,
+        name: str,
+        call: _Call,
+        message: Message,
+        kind: type[R],
+        accept: Callable[[str, R], bool],
+        answers: Answers[R],
+    ) -> bool:
+        """Act on a reply. Returns whether the site is done with this request."""
+        call.pending, call.retry_at = None, 0
+        try:
+            reply = _reply(message, name)
+        except OtherRelease as error:
+            return self._retry(name, call, str(error).rstrip("."))
+        except Malformed:
+            reply = None
+        match reply:
+            case m.Failed(cause=cause):
+                return self._retry(name, call, f"failing: {m.CAUSES[cause]}")
+            case m.Missing(what=what) if what not in call.supplied and (need := self._supply(what)):
+                call.supplied.add(what)
+                call.queue.append(need)
+                return False
+            case m.Done() if len(call.queue) > 1:
+                call.queue.pop()
+                return False
+            case m.Declined(reason=reason):
+                answers.declined[name] = reason
+                # A roster that is too small is one fact about the run, not one for each site.
+                level = logging.INFO if reason == "peers" else logging.WARNING
+                self._note(name, f"takes no part: {m.REASONS[reason]}", level)
+            case _ if isinstance(reply, kind) and accept(name, reply):
+                answers.replies[name] = reply
+                self.states[name] = "ready"
+            case _:
+                self._note(name, "sent a malformed or oversized reply, which was refused")
+                return True
+        self._lost[name] = 0
+        return True
+
+    def _retry(self, name: str, call: _Call, state: str) -> bool:
+        call.retry_at = time.monotonic() + RETRY_SECONDS
+        self._note(name, state)
+        return False
+
+    def _give_up(self, name: str, calls: dict[str, _Call], state: str) -> None:
+        log.warning("Going on without %s (%s).", name, state)
+        self.states[name] = state
+        del calls[name]
+
+    def _note(self, name: str, state: str, level: int = logging.WARNING) -> None:
+        if self.states.get(name) != state:
+            log.log(level, "%s: %s.", name, state)
+        self.states[name] = state
+
+
+def _message(data: bytes, node: int) -> Message:
+    content = RecordDict(
+        {RECORD: ArrayRecord({RECORD: Array("uint8", (len(data),), "bytes", data)})}
+    )
+    return Message(content, node, MessageType.QUERY, ttl=MESSAGE_TTL)
+
+
+def _reply(message: Message, name: str) -> m.Reply:
+    try:
+        data = message.content.array_records[RECORD][RECORD].data
+    except (KeyError, ValueError) as error:
+        raise Malformed(name) from error
+    return decode(data, m.Reply, name)

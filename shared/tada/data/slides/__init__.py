@@ -1,0 +1,1 @@
+"""Whole slides: their regions, tiles and annotations."""

@@ -1,0 +1,1 @@
+"""Tables of images, as people save them."""

@@ -1,0 +1,1 @@
+"""From pixels to features: backbones, devices and the feature cache."""

@@ -1,0 +1,1 @@
+"""What coordinator and sites exchange: updates, messages, masks, privacy and trust."""

@@ -1,1 +1,0 @@
-"""The network, the device that it runs on, and the cache of its features."""

@@ -1,0 +1,1 @@
+"""The source package, and the source's statistics in it."""

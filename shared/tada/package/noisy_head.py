@@ -1,0 +1,85 @@
+"""A source head under differential privacy: the nearest of noisy class means."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tada.adaptation.network import Weights
+from tada.data import synthetic
+from tada.encoders.augment import DRAWS
+from tada.encoders.backbone import Backbone
+from tada.encoders.embedding import features_of
+from tada.equations.ridge import LOGIT_GAP
+from tada.federation.privacy.noise import gaussian_noise, noise_multiplier
+
+PUBLIC_TILES = 128
+COUNT_SHARE = 0.3
+"""How much of a patient's vector of length 1 goes to the count of patients."""
+
+
+def private_head(
+    backbone: Backbone,
+    features: Tensor,
+    members: Tensor,
+    patients: Tensor,
+    *,
+    epsilon: float,
+    delta: float,
+) -> tuple[Weights, Weights, Tensor]:
+    """The standardisation, the head, and each class's noisy number of patients.
+
+    The data is read twice, for its mean and for each class's mean around that. Each time a
+    patient adds a vector of length at most 1 to a sum that gets Gaussian noise. The scale that
+    is needed beforehand comes from synthetic tiles, and so costs no privacy.
+
+    Args:
+        members: ``(samples, classes)``, one-hot.
+    """
+    sigma = noise_multiplier(epsilon, delta, releases=2)
+    mean, scale = _public_moments(backbone)
+    radius = features.shape[1] ** 0.5
+    everyone = torch.ones_like(members[:, :1])
+    centre, _ = _noisy_means((features - mean) / scale, everyone, patients, 2 * radius, sigma)
+    mean = mean + scale * centre[0]
+    means, counts = _noisy_means((features - mean) / scale, members, patients, radius, sigma)
+    lengths = means.square().sum(1)
+    gain = LOGIT_GAP / lengths.mean()
+    head = {"weight": gain * means, "bias": -gain * lengths / 2}
+    return {"mean": mean, "scale": scale}, head, counts
+
+
+def clipped(features: Tensor, radius: float) -> Tensor:
+    """The features in units of ``radius``, none longer than 1."""
+    return features / features.norm(dim=1, keepdim=True).clamp(min=radius)
+
+
+def patient_sums(features: Tensor, members: Tensor, patients: Tensor, radius: float) -> Tensor:
+    """``(classes, width + 1)``: clipped features and a count, each patient of length at most 1."""
+    rows = F.pad(clipped(features, radius) * (1 - COUNT_SHARE**2) ** 0.5, (0, 1), value=COUNT_SHARE)
+    return (members / patients.bincount()[patients, None]).T @ rows
+
+
+def means_and_counts(sums: Tensor, radius: float) -> tuple[Tensor, Tensor]:
+    """The mean clipped features and the numbers of patients in :func:`patient_sums`."""
+    counts = sums[:, -1] / COUNT_SHARE
+    features = radius * sums[:, :-1] / (1 - COUNT_SHARE**2) ** 0.5
+    return features / counts.clamp(min=1)[:, None], counts
+
+
+def _noisy_means(
+    features: Tensor, members: Tensor, patients: Tensor, radius: float, sigma: float
+) -> tuple[Tensor, Tensor]:
+    sums = patient_sums(features, members, patients, radius)
+    noise = torch.from_numpy(gaussian_noise(tuple(sums.shape), sigma)).to(sums)
+    return means_and_counts(sums + noise, radius)
+
+
+def _public_moments(backbone: Backbone) -> tuple[Tensor, Tensor]:
+    rng = np.random.default_rng(0)
+    tiles = [synthetic.tile(str(name), rng) for name in rng.choice(synthetic.CLASSES, PUBLIC_TILES)]
+    pixels = np.stack([backbone.preprocessing.pixels(tile) for tile in tiles])
+    draws = rng.uniform(-1, 1, (PUBLIC_TILES, DRAWS))
+    features = torch.from_numpy(features_of(backbone, pixels, draws))
+    spread = features.std(0)
+    return features.mean(0), spread + 0.1 * spread.mean()

@@ -1,1 +1,0 @@
-"""What happens once, where the source images are."""

@@ -1,0 +1,104 @@
+"""A site's model in files that stand alone: safetensors for TADA, and ONNX for any runtime."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from tada.adaptation.network import Network
+from tada.adaptation.site_model import Calibration, Decision, SiteModel
+from tada.encoders.onnx import onnx_runtime, traced
+from tada.package.file import Package, PackageInfo
+from tada.runtime.errors import TadaError
+from tada.runtime.files import Format, replacing
+from tada.runtime.settings import validate
+
+FORMAT = Format("exported model", 1)
+
+TOLERANCE = 1e-3
+"""The most that a probability from ONNX Runtime may differ from ours."""
+
+_FROM_PACKAGE = ("backbone/", "features/")
+_ONNX_BYTES = 2 * 10**9
+
+
+def describe(model: SiteModel) -> dict[str, Any]:
+    """What a caller needs to feed the model and to read its answer."""
+    preprocessing = model.preprocessing
+    return {
+        "classes": list(model.classes),
+        "size": preprocessing.size,
+        "resize": "the whole image to size x size, bicubic with antialiasing, as Pillow does",
+        "mean": list(preprocessing.mean),
+        "std": list(preprocessing.std),
+        "input": "images: float32 (batch, 3, size, size), RGB, (pixels / 255 - mean) / std",
+        "output": "probabilities: float32 (batch, classes)",
+        "review_below": model.calibration.review_below,
+        "source_size": preprocessing.source_size,
+        "mpp": preprocessing.mpp,
+    }
+
+
+def write_safetensors(model: SiteModel, path: Path) -> None:
+    """Every weight that predicting needs, without the source's head and gradient statistics."""
+    package = model.package
+    arrays = {k: v for k, v in package.arrays.items() if k.startswith(_FROM_PACKAGE)}
+    arrays |= {name: tensor.cpu().numpy() for name, tensor in model.weights.items()}
+    fields = {
+        **describe(model),
+        "package": package.digest,
+        "info": package.info.model_dump(mode="json"),
+        "calibration": asdict(model.calibration),
+        "decision": asdict(model.decision),
+    }
+    FORMAT.write_arrays(path, arrays, fields)
+
+
+def read_safetensors(path: Path, device: str = "auto") -> SiteModel:
+    arrays, fields = FORMAT.read_arrays(path)
+    frozen = {name: arrays.pop(name) for name in list(arrays) if name.startswith(_FROM_PACKAGE)}
+    info = validate(PackageInfo, fields["info"], place=str(path))
+    network = Network(Package(info, frozen, fields["package"]), device)
+    return SiteModel(
+        network,
+        tuple(fields["classes"]),
+        network.tensors(arrays),
+        Calibration(**fields["calibration"]),
+        Decision(**fields["decision"]),
+    )
+
+
+def write_onnx(model: SiteModel, path: Path, pixels: np.ndarray) -> float:
+    """Export a model on the CPU, and keep the file only if ONNX Runtime agrees with it.
+
+    Args:
+        pixels: ``(images, 3, size, size)`` bytes to compare the two on.
+
+    Returns:
+        The largest difference between two probabilities.
+    """
+    runtime, module = onnx_runtime(), model.module()
+    if sum(tensor.nbytes for tensor in module.state_dict().values()) > _ONNX_BYTES:
+        raise TadaError("This model is over ONNX's 2 GB for one file. Export it with --no-onnx.")
+    images = model.network.backbone.normalise(torch.from_numpy(pixels) / 255)
+    example = torch.zeros(2, *images.shape[1:])
+    program = traced(
+        module, example, output_names=["probabilities"], dynamic_shapes=({0: "batch"},)
+    )
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths in them
+    program.model.metadata_props["tada"] = json.dumps(FORMAT.stamp(describe(model)))
+    with replacing(path) as draft, torch.no_grad():
+        program.save(draft, external_data=False)
+        session = runtime.InferenceSession(draft, providers=["CPUExecutionProvider"])
+        (theirs,) = session.run(None, {"images": images.numpy()})
+        difference = float(np.abs(theirs - module(images).numpy()).max())
+        if not difference <= TOLERANCE:
+            raise TadaError(
+                f"ONNX Runtime's probabilities differ from TADA's by {difference:.2g}, so {path} "
+                "was not written. Export with --no-onnx."
+            )
+    return difference

@@ -1,0 +1,1 @@
+"""Outlining and classifying nuclei."""

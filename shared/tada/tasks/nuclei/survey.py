@@ -1,0 +1,155 @@
+"""One pass of the source's network over a site's training images, for all that the heads learn."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+from torch import Tensor
+
+from tada.data.masks.instances import Nuclei
+from tada.data.sample import Sample, UnreadableImage
+from tada.recipe import Recipe
+from tada.runtime.console import progress
+from tada.tasks.nuclei import pasting, stain
+from tada.tasks.nuclei.features import PIXELS, View, random_places
+from tada.tasks.nuclei.fields import load_field, load_pixels
+from tada.tasks.nuclei.model import FrozenNetwork
+from tada.tasks.nuclei.views import pieces
+
+MOST_NUCLEI, MOST_PIXELS = 8192, 1024 * 256**2
+"""A site learns from about so many nuclei with a class, and so many without, which it seeks in so
+many pixels of images without annotations."""
+
+KEPT_PIXELS = 4
+"""Of each nucleus, for the gradient steps."""
+
+GROUND_PIXELS = 64
+"""From anywhere in each piece of an image, for the foreground head."""
+
+PASTED_PER_CLASS, HOSTS = 32, 16
+NUCLEUS, BACKGROUND = "nucleus", "background"
+
+
+@dataclass
+class Rows:
+    """What a head learns from: nuclei, or single pixels.
+
+    Attributes:
+        means: Chunks of ``(rows, width)``, standardised.
+        pixels: Chunks of ``(rows, pixels, width)``, likewise.
+        samples: The image that each row is from.
+    """
+
+    means: list[Tensor] = field(default_factory=list)
+    pixels: list[Tensor] = field(default_factory=list)
+    labels: list[str | None] = field(default_factory=list)
+    samples: list[Sample] = field(default_factory=list)
+
+    def add(self, features: Tensor, labels: Sequence[str | None], samples: list[Sample]) -> None:
+        self.means.append(features.mean(1))
+        self.pixels.append(features[:, :: PIXELS // KEPT_PIXELS].clone())
+        self.labels += labels
+        self.samples += samples
+
+
+class Survey:
+    """The nuclei and pixels of some training images. The last ``pasted`` nuclei are copies.
+
+    Annotated nuclei keep their outlines. Elsewhere the source's model finds them.
+
+    Attributes:
+        stain: The factors on haematoxylin and eosin with which the network saw the images.
+    """
+
+    def __init__(self, segmenter: FrozenNetwork, samples: Sequence[Sample], recipe: Recipe) -> None:
+        self.nuclei, self.ground = Rows(), Rows()
+        self.unreadable: dict[Sample, str] = {}
+        self._segmenter, self._rng = segmenter, np.random.default_rng(recipe.seed)
+        self._weights = segmenter.initial_weights(segmenter.package.taxonomy.leaves, recipe)
+        self._counts: Counter[str | None] = Counter()
+        self._cutouts: list[pasting.Cutout] = []
+        self._hosts: list[np.ndarray] = []
+        self._searched, self.stain = 0, stain.UNCHANGED
+        if recipe.nuclei.match_stain:
+            own = stain.strengths(self._some_images(samples), self._rng)
+            self.stain = stain.factors(own, segmenter.package.part("stain").get("strengths"))
+        with progress("Finding nuclei", len(samples)) as advance:
+            for sample in self._rarest_first(samples):
+                if self._has_room(sample):
+                    self._read(sample)
+                advance(1)
+        original = len(self.nuclei.labels)
+        self._paste(recipe.nuclei.pastes)
+        self.pasted = len(self.nuclei.labels) - original
+
+    def _some_images(self, samples: Sequence[Sample]) -> Iterator[np.ndarray]:
+        for row in self._rng.permutation(len(samples))[: stain.MEASURED_IMAGES]:
+            with suppress(UnreadableImage):  # It is listed when its nuclei are sought.
+                yield load_pixels(samples[row], self._segmenter.package.preprocessing.scale)
+
+    def _rarest_first(self, samples: Sequence[Sample]) -> list[Sample]:
+        """At random, but for the images of rare classes, which a large site must not pass over."""
+        images = Counter(label for sample in samples for label in sample.labels)
+        shuffled = [samples[row] for row in self._rng.permutation(len(samples))]
+        return sorted(
+            shuffled, key=lambda s: min(map(images.__getitem__, s.labels), default=np.inf)
+        )
+
+    def _has_room(self, sample: Sample) -> bool:
+        if any(self._counts[label] < PASTED_PER_CLASS for label in sample.labels):
+            return True
+        if sample.labels:
+            return self._counts.total() - self._counts[None] < MOST_NUCLEI
+        return self._counts[None] < MOST_NUCLEI and self._searched < MOST_PIXELS
+
+    def _read(self, sample: Sample) -> None:
+        try:
+            pixels, nuclei = load_field(sample, self._segmenter.package.preprocessing.scale)
+        except UnreadableImage as error:
+            self.unreadable[sample] = error.cause
+            return
+        nothing = np.zeros(pixels.shape[:2], np.int32)
+        for given, annotated in pieces(pixels, nuclei or Nuclei.of(nothing, (), nothing > 0)):
+            piece = stain.scaled(given, self.stain)
+            if annotated.known.any() or self._counts[None] < MOST_NUCLEI:
+                self._examine(sample, piece, annotated)
+            if not annotated.count or not self._hosts:
+                self._hosts = [*self._hosts, pasting.host(piece)][-HOSTS:]
+        self._searched += nothing.size * (not sample.labels)
+
+    def _examine(self, sample: Sample, pixels: np.ndarray, annotated: Nuclei) -> None:
+        view, taxonomy = View(self._segmenter.body, pixels), self._segmenter.package.taxonomy
+        for index, label in enumerate(annotated.labels):
+            if label and label not in taxonomy.source and self._counts[label] < PASTED_PER_CLASS:
+                row, mask = len(self.nuclei.labels) + index, annotated.instances == index + 1
+                self._cutouts.append(pasting.Cutout.of(pixels, mask, row))
+            self._counts[label] += 1
+        self._add(view, annotated, [sample] * annotated.count)
+        if not annotated.complete and self._counts[None] < MOST_NUCLEI:
+            instances = self._segmenter.outline(view, self._weights)
+            found = Nuclei.of(instances, [None] * int(instances.max()))
+            found = found.only(4 * found.sums(annotated.known) < found.areas)
+            self._add(view, found, [sample] * found.count)
+            self._counts[None] += found.count
+
+        places = random_places(np.ones_like(annotated.known), GROUND_PIXELS, self._rng)
+        inside, known = annotated.instances[*places.T] > 0, annotated.known[*places.T]
+        labels = [
+            (BACKGROUND, NUCLEUS)[i] if k else None
+            for i, k in zip(inside.tolist(), known, strict=True)
+        ]
+        features = self._segmenter.foreground.standardise(view.finest_at(places))
+        self.ground.add(features[:, None], labels, [sample] * len(labels))
+
+    def _add(self, view: View, nuclei: Nuclei, samples: list[Sample]) -> None:
+        features = self._segmenter.types.standardise(view.describe(nuclei.instances))
+        self.nuclei.add(features, nuclei.labels, samples)
+
+    def _paste(self, copies: int) -> None:
+        """A copy counts as its original's patient's, and is held out with it."""
+        for sheet, instances, rows in pasting.sheets(self._cutouts, self._hosts, copies, self._rng):
+            nuclei = Nuclei.of(instances, [self.nuclei.labels[row] for row in rows])
+            samples = [self.nuclei.samples[row] for row in rows]
+            self._add(View(self._segmenter.body, sheet), nuclei, samples)

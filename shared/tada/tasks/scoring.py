@@ -1,0 +1,179 @@
+"""How each task is scored: all that floors, sums, results and reports need to know of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tada.data.sample import Sample
+from tada.data.taxonomy import Taxonomy
+from tada.scores import metrics
+from tada.scores.metrics import Answers
+from tada.scores.predictions import Predictions
+from tada.tasks.nuclei import metrics as panoptic
+from tada.tasks.nuclei.findings import Findings
+from tada.tasks.nuclei.metrics import Matches
+
+Scores = dict[str, np.ndarray]
+
+
+class Scoring(ABC):
+    """*Counts* have a row for each true class, and add up over images and over sites. Their first
+    columns are the predicted classes, and then any other answer.
+
+    Attributes:
+        kept: The type in which a site keeps a model's answers to its test images.
+        units: What is counted: one, and several.
+        main: The score that models are compared by.
+        titles: Every overall score, in the report's order.
+        curves: Those that counts give, and that are followed from round to round.
+        brief: Those that the terminal shows.
+        class_scores, overall_scores: From tallies, which may have leading axes.
+    """
+
+    kept: Any
+    units: tuple[str, str]
+    main: str
+    titles: dict[str, str]
+    curves: tuple[str, ...]
+    brief: tuple[str, ...]
+    class_scores: Callable[[np.ndarray], Scores]
+    overall_scores: Callable[[np.ndarray, np.ndarray], Scores]
+
+    @abstractmethod
+    def known(self, taxonomy: Taxonomy) -> tuple[str, ...]:
+        """The classes that are not new."""
+
+    @abstractmethod
+    def answers(self, samples: Sequence[Sample], predictions: Any) -> Any:
+        """Of type ``kept``, from what a learner predicts."""
+
+    @abstractmethod
+    def counts(
+        self, samples: Sequence[Sample], predictions: Any, classes: Sequence[str]
+    ) -> np.ndarray:
+        """What a site may release: whole numbers of :meth:`shape`, on the agreed classes."""
+
+    @abstractmethod
+    def shape(self, classes: int) -> tuple[int, int]: ...
+
+    @abstractmethod
+    def tally(self, counts: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def confusion(self, counts: np.ndarray) -> np.ndarray:
+        """True by predicted class, with a last column for those that got no class."""
+
+    @abstractmethod
+    def resample(self, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Tallies that could as well have come out, where nothing is known of the patients."""
+
+    def further_scores(self, answers: Any) -> dict[str, float | np.ndarray]:
+        """Overall scores that take more than counts."""
+        return {}
+
+    def further_class_scores(self, answers: Any) -> Scores:
+        return {}
+
+
+class _Images(Scoring):
+    kept = Answers
+    units = "image", "images"
+    main = "macro_f1"
+    titles = {
+        "macro_f1": "Macro-F1",
+        "balanced_accuracy": "Balanced accuracy",
+        "accuracy": "Accuracy",
+        "new_class_f1": "New-class F1",
+        "auc": "AUC",
+        "calibration_error": "Calibration error",
+    }
+    curves = "macro_f1", "balanced_accuracy", "accuracy", "new_class_f1"
+    brief = "macro_f1", "accuracy", "new_class_f1"
+    class_scores = staticmethod(metrics.class_scores)
+    overall_scores = staticmethod(metrics.overall_scores)
+
+    def known(self, taxonomy: Taxonomy) -> tuple[str, ...]:
+        return taxonomy.known
+
+    def answers(self, samples: Sequence[Sample], predictions: Predictions) -> Answers:
+        return Answers.of(samples, predictions)
+
+    def counts(
+        self, samples: Sequence[Sample], predictions: Predictions, classes: Sequence[str]
+    ) -> np.ndarray:
+        return metrics.confusion_counts(samples, predictions, classes)
+
+    def shape(self, classes: int) -> tuple[int, int]:
+        return classes, classes + 1
+
+    def tally(self, counts: np.ndarray) -> np.ndarray:
+        return metrics.tally(counts)
+
+    def confusion(self, counts: np.ndarray) -> np.ndarray:
+        return counts
+
+    def resample(self, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        images, shares = counts.sum(), counts.ravel() / counts.sum()
+        draws = (rng.multinomial(images, shares) for _ in range(metrics.RESAMPLES))
+        return np.stack([metrics.tally(draw.reshape(counts.shape)) for draw in draws])
+
+    def further_scores(self, answers: Answers) -> dict[str, float | np.ndarray]:
+        return {
+            "auc": metrics.mean_of_defined(metrics.class_aucs(answers)),
+            "calibration_error": metrics.calibration_error(answers),
+        }
+
+    def further_class_scores(self, answers: Answers) -> Scores:
+        return {"auc": metrics.class_aucs(answers)}
+
+
+class _Nuclei(Scoring):
+    kept = Matches
+    units = "nucleus", "nuclei"
+    main = "mf1"
+    titles = {
+        "mf1": "mF1",
+        "mf1_new": "mF1, new classes",
+        "mpq": "mPQ",
+        "mpq_new": "mPQ, new classes",
+        "binary_pq": "Binary PQ",
+    }
+    curves = "mf1", "mf1_new", "mpq", "binary_pq"
+    brief = "mf1", "mpq", "binary_pq"
+    class_scores = staticmethod(panoptic.class_scores)
+    overall_scores = staticmethod(panoptic.overall_scores)
+
+    def known(self, taxonomy: Taxonomy) -> tuple[str, ...]:
+        """As in the paper, the parts of a source class are new."""
+        return taxonomy.source
+
+    def answers(self, samples: Sequence[Sample], predictions: Findings) -> Matches:
+        return predictions.matches
+
+    def counts(
+        self, samples: Sequence[Sample], predictions: Findings, classes: Sequence[str]
+    ) -> np.ndarray:
+        return predictions.matches.released(classes)
+
+    def shape(self, classes: int) -> tuple[int, int]:
+        return classes, classes + panoptic.EXTRA
+
+    def tally(self, counts: np.ndarray) -> np.ndarray:
+        return counts
+
+    def confusion(self, counts: np.ndarray) -> np.ndarray:
+        unclassed = counts[:, panoptic.ELSEWISE] + counts[:, panoptic.MISSED]
+        return np.c_[counts[:, : -panoptic.EXTRA], unclassed].round().astype(int)
+
+    def resample(self, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """None: an image's nuclei are too alike to be drawn one by one."""
+        return counts[None][:0]
+
+
+IMAGES, NUCLEI = _Images(), _Nuclei()
+
+
+def scoring_for(task: str) -> Scoring:
+    return NUCLEI if task == "nuclei" else IMAGES

@@ -1,0 +1,133 @@
+"""``adapt``, ``models`` and ``forget`` at a site of a finished federation."""
+
+import csv
+import json
+import shutil
+
+import pytest
+from conftest import TINY
+from typer.testing import CliRunner
+
+from tada.data import synthetic
+from tada.data.images.loading import content_key
+from tada.data.tables.edits import read_labels, write_labels
+from tada.runtime.errors import TadaError
+from tada.runtime.supervision import exclusive
+from tada.tasks.classification.inference import current_model
+from tada_client.cli import app
+from tada_client.labelling.session import Session
+from tada_client.site.folder import Site
+from tada_client.site.models import Models
+from tada_sim.run import simulate
+
+PATIENT, IMAGES = "site-3-train-0", ["site-3/synthetic-0000.png", "site-3/synthetic-0001.png"]
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("federation")
+    simulate(
+        synthetic.write_scenario(folder, TINY | {"rounds": 5}, train=12, test=4), folder / "run"
+    )
+    return folder
+
+
+@pytest.fixture
+def site(finished, tmp_path):
+    """A copy of the site that has no labels, with a cache of its own."""
+    folder = shutil.copytree(finished / "run/sites/site-3", tmp_path / "site")
+    shutil.copytree(finished / "run/cache", folder / "cache")
+    (folder / "config.yaml").write_text(f"name: site-3\ndata: {finished / 'site-3.csv'}\n")
+    return folder
+
+
+def client(site, *arguments):
+    arguments = [*map(str, arguments), "--site", str(site / "config.yaml")]
+    return CliRunner().invoke(app, arguments, catch_exceptions=False).output
+
+
+def column(path, name):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return [row[name] for row in csv.DictReader(file)]
+
+
+def test_adapting_again_keeps_what_other_sites_taught_and_sends_nothing(site):
+    ledger = (site / "ledger.jsonl").read_bytes()
+    write_labels(site, dict.fromkeys(IMAGES, "lobule"))
+    client(site, "adapt")
+    assert {synthetic.NEW_CLASS, "lobule"} <= set(column(site / "predictions.csv", "label"))
+    assert json.loads((site / "results.json").read_text())["data"]["labelled"] == 2
+    assert (site / "ledger.jsonl").read_bytes() == ledger
+
+
+def test_a_site_can_go_back_to_an_earlier_model(site):
+    client(site, "adapt", "--alone")
+    assert synthetic.NEW_CLASS not in current_model(site).classes
+    assert json.loads((site / "results.json").read_text())["rounds"] == []
+    client(site, "adapt", "--alone")
+    assert [version.number for version in Models(site).versions()] == [1, 2]
+
+    listing = client(site, "models", "--use", 1)
+    assert [line.split()[2] for line in listing.splitlines() if "in use" in line] == ["1"]
+    assert synthetic.NEW_CLASS in current_model(site).classes
+
+
+def test_a_missing_or_damaged_model_is_refused_and_the_one_in_use_stays(site):
+    in_use = Models(site).current.read_bytes()
+    (site / "models/0001.safetensors").write_bytes(in_use[:-1])
+    for number, cause in ((0, "no model 0"), (2, "no model 2"), (1, "damaged")):
+        with pytest.raises(TadaError, match=cause):
+            client(site, "models", "--use", number)
+    assert Models(site).current.read_bytes() == in_use
+
+
+def test_adapt_names_what_it_lacks(site):
+    with pytest.raises(TadaError, match='Did you mean "rounds"'):
+        client(site, "adapt", "--set", "round=1")
+    with pytest.raises(TadaError, match="not a TADA package"):
+        client(site, "adapt", "--package", site / "results.json")
+    with exclusive(site), pytest.raises(TadaError, match="in use by a run"):
+        client(site, "adapt")
+    shutil.rmtree(site / "models")
+    with pytest.raises(TadaError, match="--package"):
+        client(site, "adapt")
+
+
+def test_the_labelling_page_is_never_given_a_test_row(site):
+    session = Session.at(Site(site / "config.yaml"))
+    assert {session.sample(image).split for image in range(48)} == {"train"}
+    with pytest.raises(TadaError, match="no image 48"):
+        session.sample(48)
+
+
+def test_a_forgotten_patient_is_in_no_file_of_the_site_and_does_not_come_back(site, finished):
+    other, table = "site-3/synthetic-0002.png", (finished / "site-3.csv").read_bytes()
+    write_labels(site, dict.fromkeys([*IMAGES, other], "fat"))
+    samples = Site(site / "config.yaml").samples(current_model(site).package)
+    keys = {sample.name: content_key(sample) for sample in samples}
+
+    def holding(*texts):
+        files = (path for path in site.rglob("*") if path.is_file())
+        return [path for path in files if any(t.encode() in path.read_bytes() for t in texts)]
+
+    traces = [PATIENT, *IMAGES, *(keys[name] for name in IMAGES)]
+    assert all(map(holding, traces))
+    said = client(site, "forget", PATIENT.upper())
+    assert "cached images 2, labels 2, predictions 2" in said
+    assert "row 2" in said
+    assert "Updates that have left the site" in said
+    assert holding(*traces) == []
+    assert holding(keys[other])
+    assert read_labels(site) == {other: "fat"}
+    assert (finished / "site-3.csv").read_bytes() == table
+
+    client(site, "adapt", "--alone")
+    assert holding(*traces) == []
+    assert len(column(site / "predictions.csv", "path")) == len(samples) - 2
+    assert "cached images 0" in client(site, "forget", PATIENT)
+
+
+def test_forgetting_an_unknown_patient_changes_nothing(site):
+    with pytest.raises(TadaError, match='no patient "nobody"'):
+        client(site, "forget", "nobody")
+    assert not (site / "forgotten.json").exists()

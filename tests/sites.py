@@ -1,0 +1,50 @@
+"""A small synthetic federation, run straight on its learners."""
+
+from conftest import TINY
+
+from tada.adaptation.learner import Learner
+from tada.data import DataSettings, read_samples, synthetic
+from tada.federation.updates import aggregate
+from tada.recipe import Recipe
+from tada.runtime.settings import validate
+from tada.tasks.classification.prepare import prepare
+
+
+def recipe(*overrides):
+    return validate(Recipe, {"model": TINY["model"]}, overrides, place="test")
+
+
+class World:
+    """A source and three sites. Two label ten tiles of a new class, and the third nothing."""
+
+    def __init__(self, folder):
+        synthetic.write_scenario(folder, TINY, train=30)
+        self.folder, self.cache = folder, folder / "cache"
+        self.source, *self.sites = (
+            read_samples(DataSettings(data=folder / f"{name}.csv"))
+            for name in ("source", "site-1", "site-2", "site-3")
+        )
+        self.package = self.prepare()
+
+    def prepare(self, *overrides, source=...):
+        source = self.source if source is ... else source
+        return prepare(source, recipe(*overrides), self.folder / "package", cache=self.cache)
+
+    def learner(self, samples, *overrides, package=None, labels=(synthetic.NEW_CLASS,), **options):
+        package = package or self.package
+        classes, settings = package.taxonomy.classes(labels), recipe(*overrides)
+        learner = Learner(package, samples, settings, classes, cache=self.cache, **options)
+        return learner, package.initial_state(classes, settings)
+
+
+def federate(learners, state, rounds):
+    for round in range(1, rounds + 1):
+        summands = [learner.train(state, round).summands() for learner in learners]
+        state = aggregate(state, {name: sum(s[name] for s in summands) for name in summands[0]})
+    return state
+
+
+def accuracy(samples, predictions):
+    answers = zip(samples, predictions.labels, strict=True)
+    right = [sample.label == label for sample, label in answers if sample.split == "test"]
+    return sum(right) / len(right)
