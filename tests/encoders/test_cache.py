@@ -36,6 +36,12 @@ def embedded(package, samples, folder):
     return embed(backbone, samples, folder).features, sum(batches)
 
 
+def overwrite(path, start):
+    content = bytearray(path.read_bytes())
+    content[start : start + 64] = bytes(64)
+    path.write_bytes(content)
+
+
 def test_only_new_content_is_embedded(world, tmp_path):
     first, count = embedded(world.package, world.source[:20], tmp_path)
     assert count == 20
@@ -57,6 +63,43 @@ def test_forgetting_removes_just_those_images(world, tmp_path):
     after, count = embedded(world.package, world.source[:9], tmp_path)
     assert count == 2
     torch.testing.assert_close(after, before)
+
+
+@pytest.mark.parametrize("start", [0, 100, -2000], ids=["length", "header", "features"])
+def test_only_a_damaged_shard_is_embedded_anew(world, tmp_path, monkeypatch, start):
+    monkeypatch.setattr(embedding, "SHARD_IMAGES", 8)
+    before, _ = embedded(world.package, world.source[:24], tmp_path)
+    overwrite(min(tmp_path.glob("*/*")), start)
+    after, count = embedded(world.package, world.source[:24], tmp_path)
+    assert count == 8
+    assert after.equal(before)
+    assert embedded(world.package, world.source[:24], tmp_path)[1] == 0
+
+
+def test_forgetting_does_not_pass_damaged_features_off_as_sound(world, tmp_path):
+    before, _ = embedded(world.package, world.source[:9], tmp_path)
+    overwrite(min(tmp_path.glob("*/*")), -2000)
+    assert cache.forget(tmp_path, [content_key(world.source[0])]) == 1
+    assert embedded(world.package, world.source[:9], tmp_path)[0].equal(before)
+
+
+def test_features_that_are_not_finite_are_never_cached(world, tmp_path):
+    def overflow(_module, _inputs, features):
+        features[1:2, 5] = torch.inf
+
+    backbone = Backbone.of(world.package, "cpu")
+    backbone.register_forward_hook(overflow)
+    found = embed(backbone, world.source[:4], tmp_path)
+    assert list(found.unreadable) == [1] and "not finite" in found.unreadable[1]
+    assert found.features[0, 1].isnan().all()
+    features, count = embedded(world.package, world.source[:4], tmp_path)
+    assert count == 1 and features.isfinite().all()
+
+
+def test_a_gpus_features_are_cached_apart(world, monkeypatch):
+    on_cpu = Backbone.of(world.package, "cpu").key
+    monkeypatch.setattr(Backbone, "device", torch.device("cuda"))
+    assert Backbone.of(world.package, "cpu").key != on_cpu
 
 
 def test_a_missing_device_is_named():
@@ -116,9 +159,8 @@ def test_the_cache_is_listed_and_cleared(world, tmp_path, side):
     (mine := folder / "packages" / "0123456789abcdef.safetensors").parent.mkdir()
     mine.write_text("not the cache's")
     assert re.search(r"[0-9a-f]{12} +13 ", command())
-    next(cache.model_folders(folder)[0].iterdir()).write_text("damaged")
-    with pytest.raises(TadaError, match=r"is damaged.*If you delete the file"):
-        command()
+    (cache.model_folders(folder)[0] / "0123456789abcdef.safetensors").write_text("damaged")
+    assert re.search(r"[0-9a-f]{12} +13 ", command())
     assert "Deleted" in command("--clear")
     assert "holds no features" in command() and "nothing was deleted" in command("--clear")
     assert set(folder.rglob("*")) == {mine, mine.parent}

@@ -15,7 +15,7 @@ from tada.federation.updates import State
 from tada.federation.vectors import MAX_SITES
 from tada.package.file import Package
 from tada.runtime.errors import TadaError
-from tada.runtime.files import Format
+from tada.runtime.files import Format, digest_of
 from tada_server.config import CoordinatorConfig
 from tada_server.rounds.status import STATUS
 
@@ -100,9 +100,9 @@ class Checkpoint(BaseModel):
 def load_package(folder: Path) -> Package:
     if not (folder / PACKAGE).exists():
         raise TadaError(f"{folder} has no source package. Run `tada-server prepare`.")
-    package = Package.load(folder / PACKAGE)
-    check_package(Registry(folder).authority, package.digest, read_signature(folder / PACKAGE))
-    return package
+    path = folder / PACKAGE
+    check_package(Registry(folder).authority, digest_of(path), read_signature(path))
+    return Package.load(path)
 
 
 def resume_or_begin(folder: Path, config: CoordinatorConfig, package: Package) -> Checkpoint:

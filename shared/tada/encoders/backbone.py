@@ -98,7 +98,7 @@ class Backbone(nn.Module):
     def key(self) -> str:
         """A digest of all that the features depend on, besides the image."""
         settings = self.preprocessing.model_dump(include={"size", "mean", "std"})
-        way = self.arithmetic + "centred" * self.centred
+        way = self.arithmetic + "float16" * (self.device.type == "cuda") + "centred" * self.centred
         digest = hashlib.sha256((repr((settings, self.taps)) + way).encode())
         for name, weight in sorted(self.model.state_dict().items()):
             digest.update(name.encode())

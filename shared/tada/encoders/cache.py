@@ -3,14 +3,15 @@
 import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 from safetensors import safe_open
 
-from tada.runtime.errors import TadaError
-from tada.runtime.files import Format
+from tada.runtime.console import notices
+from tada.runtime.files import DamagedFile, Format
 
 FORMAT = Format("feature cache", 1)
 
@@ -27,26 +28,35 @@ class FeatureCache:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._shards: set[Path] = set()
+        self._verified: dict[Path, int] = {}
         self._places: dict[int, dict[str, tuple[Path, int]]] = defaultdict(dict)
 
     @staticmethod
     def open(root: Path, model_key: str) -> "FeatureCache":
         """The cache as it is now. Opening it again reads only the headers of new shards."""
         cache = _last_opened(root.absolute() / model_key)
-        present = set(shards(cache._folder))
-        if cache._shards - present:
-            cache._shards.clear()
-            cache._places.clear()
-        for shard in sorted(present - cache._shards):
-            cache._index(shard, entries_of(shard))
+        cache._refresh()
         return cache
+
+    def verify(self, keys: Sequence[str], views: Sequence[int]) -> None:
+        """Discard those of these images' shards that are damaged, so that the cache lacks them.
+
+        A process reads each shard whole once, and again only if its time of change moves.
+        """
+        while True:
+            indexes = [self._places[view] for view in views]
+            holding = {index[key][0] for index in indexes for key in keys if key in index}
+            if set(filter(self._is_sound, holding)) == holding:
+                return
+            self._refresh()
 
     def __contains__(self, entry: Entry) -> bool:
         key, view = entry
         return key in self._places[view]
 
     def add(self, entries: Sequence[Entry], features: np.ndarray) -> None:
-        self._index(_write(self._folder, entries, features), entries)
+        self._index(shard := _write(self._folder, entries, features), entries)
+        self._verified[shard] = shard.stat().st_mtime_ns
 
     def read_into(self, out: np.ndarray, keys: Mapping[int, str], view: int) -> None:
         """Fill the given rows of ``out``. Each shard is opened once, and read only in part."""
@@ -61,6 +71,24 @@ class FeatureCache:
                 stored = file.get_slice("features")
                 for start, end in zip([0, *ends], ends, strict=False):
                     out[positions[start:end]] = stored[int(rows[start]) : int(rows[end - 1]) + 1]
+
+    def _is_sound(self, shard: Path) -> bool:
+        try:
+            changed = shard.stat().st_mtime_ns
+            if self._verified.get(shard) != changed and _features_of(shard) is None:
+                return False
+        except FileNotFoundError:  # Another process that shares the cache has discarded it.
+            return False
+        self._verified[shard] = changed
+        return True
+
+    def _refresh(self) -> None:
+        present = set(shards(self._folder))
+        if self._shards - present:
+            self._shards.clear()
+            self._places.clear()
+        for shard in sorted(present - self._shards):
+            self._index(shard, entries_of(shard))
 
     def _index(self, shard: Path, entries: Sequence[Entry]) -> None:
         for row, (key, view) in enumerate(entries):
@@ -80,10 +108,12 @@ def shards(folder: Path) -> list[Path]:
 
 
 def entries_of(shard: Path) -> list[Entry]:
+    """What the shard holds. One whose header is damaged is discarded, and holds nothing."""
     try:
         return [(key, view) for key, view in FORMAT.read_fields(shard)["entries"]]
-    except TadaError as error:
-        raise TadaError(f"{error} If you delete the file, its images are embedded anew.") from error
+    except DamagedFile:
+        _discard(shard)
+        return []
 
 
 def forget(root: Path, content_keys: Iterable[str]) -> int:
@@ -96,10 +126,10 @@ def forget(root: Path, content_keys: Iterable[str]) -> int:
             entries = entries_of(shard)
             if here := doomed.intersection(key for key, _ in entries):
                 found |= here
-                if kept := [row for row, (key, _) in enumerate(entries) if key not in here]:
-                    features = FORMAT.read_arrays(shard)[0]["features"]
+                kept = [row for row, (key, _) in enumerate(entries) if key not in here]
+                if kept and (features := _features_of(shard)) is not None:
                     _write(folder, [entries[row] for row in kept], features[kept])
-                shard.unlink()
+                shard.unlink(missing_ok=True)
     return len(found)
 
 
@@ -113,6 +143,21 @@ def clear(root: Path) -> int:
         if not any(folder.iterdir()):
             folder.rmdir()
     return freed
+
+
+def _features_of(shard: Path) -> np.ndarray | None:
+    """All the shard's features. One that is damaged is discarded, and has none."""
+    with suppress(DamagedFile):
+        features = FORMAT.read_arrays(shard)[0]["features"]
+        if np.isfinite(features).all():
+            return features
+    _discard(shard)
+    return None
+
+
+def _discard(shard: Path) -> None:
+    notices.print(f"{shard} was damaged, and is deleted. Its images are embedded anew.")
+    shard.unlink(missing_ok=True)
 
 
 def _drafts(folder: Path) -> list[Path]:

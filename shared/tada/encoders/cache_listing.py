@@ -13,9 +13,8 @@ def print_cache(root: Path) -> None:
     """A line for each model that has features there."""
     table = Table("Model", "Images", "Size", "Last added", box=None, pad_edge=False)
     for folder in cache.model_folders(root):
-        if shards := cache.shards(folder):
-            images = {key for shard in shards for key, _ in cache.entries_of(shard)}
-            files = [shard.stat() for shard in shards]
+        if images := {key for shard in cache.shards(folder) for key, _ in cache.entries_of(shard)}:
+            files = [shard.stat() for shard in cache.shards(folder)]
             added = datetime.fromtimestamp(max(file.st_mtime for file in files))
             size = _megabytes(sum(file.st_size for file in files))
             table.add_row(folder.name[:12], f"{len(images):,}", size, f"{added:%Y-%m-%d %H:%M}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,8 @@ SHARD_IMAGES = 256
 """Images are decoded, embedded and saved this many at a time, so an interruption loses no more."""
 
 CHUNK_IMAGES = 2048
+
+_OVERFLOW = "the model's features for it are not finite; on a GPU, try `device: cpu`"
 
 Keys = Sequence[str | UnreadableImage]
 
@@ -66,6 +68,8 @@ def embed_chunks(
     if not keys:
         keys = content_keys(samples) if cache or copies else [""] * len(samples)
     store, views = FeatureCache.open(cache, backbone.key) if cache else None, range(1 + copies)
+    if store:
+        store.verify([key for key in keys if isinstance(key, str)], views)
     every = range(len(samples))
     chunks = [every[start : start + CHUNK_IMAGES] for start in every[::CHUNK_IMAGES]] or [every]
     plans = [_missing_shards(rows, keys, store, views) for rows in chunks]
@@ -87,6 +91,7 @@ def embed_chunks(
                         backbone, pixels, [str(keys[r]) for r in read], store, views
                     )
                     features[:, np.subtract(read, rows.start)] = found
+                    unreadable |= dict.fromkeys(compress(read, np.isnan(found[0, :, 0])), _OVERFLOW)
                 advance(len(shard))
             yield Embedding(torch.from_numpy(features), dict(sorted(unreadable.items())))
 
@@ -131,10 +136,14 @@ def _embed_shard(
     store: FeatureCache | None,
     views: range,
 ) -> np.ndarray:
+    """The features, with NaN throughout for an image that has any that are not finite."""
     draws = (np.stack([_draws(key, view) for key in keys]) if view else None for view in views)
     features = np.stack([features_of(backbone, pixels, drawn) for drawn in draws])
-    if store:
-        store.add([(key, view) for view in views for key in keys], np.concatenate(features))
+    finite = np.isfinite(features).all((0, 2))
+    features[:, ~finite] = np.nan
+    if store and finite.any():
+        entries = [(key, view) for view in views for key in compress(keys, finite)]
+        store.add(entries, np.concatenate(features[:, finite]))
     return features
 
 

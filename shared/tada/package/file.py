@@ -12,7 +12,7 @@ from tada.encoders.preprocessing import Preprocessing
 from tada.federation.updates import NOISY_SUMS, Arrays, State
 from tada.recipe import Recipe, Task
 from tada.runtime.errors import TadaError
-from tada.runtime.files import Format, digest_of
+from tada.runtime.files import DamagedFile, Format, digest_of
 from tada.runtime.settings import Settings, validate
 
 FORMAT = Format("package", 1)
@@ -94,7 +94,9 @@ class Package:
         path = packages / f"{digest}.safetensors"
         if not path.exists():
             raise TadaError(f"{model} builds on the package {path}, which is missing.")
-        return cls.load(path)
+        if (package := cls.load(path)).digest != digest:
+            raise DamagedFile(f"{path} is damaged: its name is not its digest. Restore it.")
+        return package
 
     @classmethod
     def write(cls, path: Path, info: PackageInfo, arrays: Mapping[str, np.ndarray]) -> "Package":

@@ -12,9 +12,16 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file, save
+from safetensors.numpy import save
 
 from tada.runtime.errors import TadaError
+
+_ARRAYS_DIGEST, _HEADER_DIGEST = "arrays_sha256", "header_sha256"
+"""In the header of a file of arrays. Those that release 0.2 wrote have neither."""
+
+
+class DamagedFile(TadaError):
+    """A stored file no longer holds what was written to it."""
 
 
 @contextmanager
@@ -88,30 +95,58 @@ class Format:
         *,
         private: bool = False,
     ) -> None:
-        """Write safetensors, with ``fields`` as JSON in the header."""
-        header = {"tada": json.dumps(self.stamp(fields), allow_nan=False)}
+        """Write safetensors, with ``fields`` and the digests of both as JSON in the header."""
         dense = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-        write_whole(path, save(dense, header), private=private)
+        header = self.stamp(fields) | {_ARRAYS_DIGEST: _digest_of_arrays(dense)}
+        header[_HEADER_DIGEST] = _digest_of_header(header)
+        write_whole(path, save(dense, {"tada": json.dumps(header)}), private=private)
 
     def read_arrays(self, path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        fields = self.read_fields(path)
-        return load_file(path), fields
+        """The arrays and fields, exactly as they were written, or else :class:`DamagedFile`."""
+        with self._opened(path) as (file, header, digest):
+            fields = self.check(header, path)
+            arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+        if digest is not None and digest != _digest_of_arrays(arrays):
+            raise self._damaged(path, "its arrays do not match their digest")
+        return arrays, fields
 
     def read_fields(self, path: Path) -> dict[str, Any]:
         """The JSON header of a file of arrays, without reading the arrays."""
-        return self.check(self._header(path), path)
+        with self._opened(path) as (_, header, _):
+            return self.check(header, path)
 
     def is_of(self, path: Path) -> bool:
         """Whether a file of arrays says that it is of this format, in any version."""
-        header = self._header(path)
-        return isinstance(header, dict) and header.get("format") == self.name
+        with self._opened(path) as (_, header, _):
+            return header.get("format") == self.name
 
-    def _header(self, path: Path) -> Any:
+    @contextmanager
+    def _opened(self, path: Path) -> Iterator[tuple[Any, dict[str, Any], str | None]]:
+        """The file, its checked header, and the digest that its arrays must have."""
         try:
             with safe_open(path, "numpy") as file:
-                return json.loads((file.metadata() or {}).get("tada", "{}"))
-        except (SafetensorError, ValueError) as error:
+                header = dict(json.loads((file.metadata() or {}).get("tada", "{}")))
+                expected = header.pop(_HEADER_DIGEST, None)
+                if (expected or _ARRAYS_DIGEST in header) and expected != _digest_of_header(header):
+                    raise self._damaged(path, "its header does not match its digest")
+                yield file, header, header.pop(_ARRAYS_DIGEST, None)
+        except (SafetensorError, TypeError, ValueError) as error:
             raise self._damaged(path, error) from error
 
-    def _damaged(self, path: Path, error: Exception) -> TadaError:
-        return TadaError(f"{path} is damaged, or is not a TADA {self.name} file ({error}).")
+    def _damaged(self, path: Path, cause: object) -> DamagedFile:
+        return DamagedFile(
+            f"{path} is damaged, or is not a TADA {self.name} file ({cause}). "
+            "Restore it from a copy, or make it anew."
+        )
+
+
+def _digest_of_header(header: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(header, allow_nan=False).encode()).hexdigest()
+
+
+def _digest_of_arrays(arrays: Mapping[str, np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+        digest.update(array.data)
+    return digest.hexdigest()
