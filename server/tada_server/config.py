@@ -18,7 +18,7 @@ class CoordinatorConfig(Recipe):
     round_limit: PositiveFloat = 3600
     """Seconds that a round waits for a site that is still working, once a quorum has answered."""
     quorum: PositiveInt = 1
-    """The fewest sites in a round. A majority of the roster is needed in any case."""
+    """The fewest sites in a round. The masks' threshold is needed in any case."""
     device: str = "auto"
     cache: ConfigPath = Field(default=Path("cache"), validate_default=True)
     connection: CoordinatorConnection = CoordinatorConnection()

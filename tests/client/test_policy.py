@@ -106,6 +106,7 @@ def test_the_coordinator_can_tighten_and_never_loosen():
     loose |= {"scores": "per-site", "epsilon": None, "delta": 1e-3, "private_classes": ()}
     strict = {"masking": True, "min_sites": 4, "min_patients": 9, "max_norm": 1}
     strict |= {"scores": "none", "epsilon": 2, "delta": 1e-7, "private_classes": ("a",)}
+    loose["colluding_sites"], strict["colluding_sites"] = 0, 2
     for own, demand in itertools.permutations([Privacy(**loose), Privacy(**strict)]):
         assert own.tightened(demand) == Privacy(**strict)
     assert Privacy(**loose).tightened(Privacy()) == Privacy(**loose)

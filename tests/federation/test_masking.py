@@ -1,13 +1,17 @@
 import itertools
+from contextlib import suppress
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tada.federation import masking, sharing
 from tada.federation.masking import Masker, Unsafe, unmask
 from tada.federation.trust import Authority, Roster
 from tada.federation.vectors import pack, unpack
 
+quick = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 SHAPES = {"a": (3, 40), "b": (5,)}
 
 
@@ -29,8 +33,15 @@ class Group:
             for name in self.maskers
         }
 
-    def masker(self, identity, context=b"model"):
-        return Masker(identity, self.roster, context, min_sites=3, scored=False)
+    def masker(self, identity, context=b"model", *, scored=False):
+        return Masker(identity, self.roster, context, min_sites=3, scored=scored)
+
+    def advertise(self, name, **fields):
+        """Let a dishonest site sign an advert with other fields."""
+        draft = self.adverts[name].model_copy(update=fields)
+        signature = self.identities[name].sign("advert", masking._advert_digest(draft, b"model"))
+        self.adverts[name] = draft.model_copy(update={"signature": signature})
+        self.maskers[name].advert = self.adverts[name]
 
     def share(self, names):
         self.boxes = {name: self.maskers[name].share(self.adverts) for name in names}
@@ -49,23 +60,125 @@ class Group:
         return {name: self.maskers[name].reveal(signatures) for name in names}
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_the_sum_survives_dropouts_at_any_step(seed):
-    rng = np.random.default_rng(seed)
-    size = int(rng.integers(3, 11))
-    group = Group(size, seed=seed)
-    order = list(rng.permutation(list(group.maskers)))
-    counts = np.sort(rng.integers(max(3, size // 2 + 1), size + 1, 4))[::-1]
-    sharers, survivors, confirmers, revealers = (order[:count] for count in counts)
+def alias(key):
+    """Other bytes for the same X25519 key, whose top bit is ignored."""
+    return key[:-1] + bytes([key[-1] ^ 0x80])
+
+
+@quick
+@given(size=st.integers(3, 9), data=st.data())
+def test_the_masked_sum_is_the_plain_sum_with_dropouts_and_a_dishonest_site(size, data):
+    """A lie is harmless or stops the sum. A site's own vector and shares cannot be checked."""
+    group = Group(size, seed=size)
+    order = data.draw(st.permutations(list(group.maskers)))
+    threshold = group.adverts["s0"].threshold
+    counts = data.draw(st.lists(st.integers(threshold, size), min_size=4, max_size=4))
+    sharers, survivors, confirmers, revealers = (order[:n] for n in sorted(counts, reverse=True))
+    liar, victim = data.draw(st.permutations(order))[:2]
+    lie = data.draw(st.sampled_from(["none", "low threshold", "copied key", "other signature"]))
+    if lie == "low threshold":
+        group.advertise(liar, threshold=1, min_sites=1)
+    if lie == "copied key":
+        group.advertise(liar, mask_key=group.adverts[victim].mask_key)
+        for name in set(sharers) - {liar}:
+            with pytest.raises(Unsafe, match="keys are equal"):
+                group.share([name])
+        return
 
     group.share(sharers)
     vectors = group.mask(survivors)
-    shares = group.reveal(revealers, group.confirm(confirmers, survivors))
-    total = unpack(unmask(vectors, group.adverts, shares), SHAPES, len(survivors))
-
-    for key in SHAPES:
+    signatures = group.confirm(confirmers, survivors)
+    if lie == "other signature":
+        signatures[liar] = group.identities[liar].sign("survivors", b"another list")
+        if len(set(confirmers) - {liar}) < threshold:
+            with pytest.raises(Unsafe, match="the sum needs"):
+                group.reveal(revealers, signatures)
+            return
+    total = unmask(vectors, group.adverts, group.reveal(revealers, signatures))
+    assert (total == sum(pack(group.arrays[name], SHAPES) for name in survivors)).all()
+    for key, array in unpack(total, SHAPES, len(survivors)).items():
         plain = sum(group.arrays[name][key] for name in survivors)
-        np.testing.assert_allclose(total[key], plain, rtol=0, atol=1e-6)
+        np.testing.assert_allclose(array, plain, rtol=0, atol=1e-6)
+
+
+@quick
+@given(size=st.integers(4, 9), data=st.data())
+def test_a_site_that_signs_two_lists_gets_only_one_of_them_unmasked(size, data):
+    group = Group(size)
+    group.share(group.maskers)
+    group.mask(group.maskers)
+    liar, victim, *others = data.draw(st.permutations(list(group.maskers)))
+    cut = data.draw(st.sampled_from(range(len(others) + 1)))
+    stories = [
+        ([victim, *others[:cut]], list(group.maskers)),
+        (others[cut:], [liar, *others]),
+    ]
+    kinds = []
+    for told, survivors in stories:
+        signatures = group.confirm(told, survivors)
+        for name in told:
+            story = group.maskers[name]._story
+            signatures[liar] = group.identities[liar].sign("survivors", story)
+            with suppress(Unsafe):
+                group.reveal([name], signatures)
+                kinds.append(victim in survivors)
+    assert len(set(kinds)) <= 1
+
+
+def test_five_sites_hold_against_one_that_signs_two_lists():
+    group = Group(5)
+    group.share(group.maskers)
+    group.mask(group.maskers)
+    signatures = group.confirm(["s0", "s1"], ["s0", "s1", "s2", "s4"])
+    signatures["s4"] = group.identities["s4"].sign("survivors", group.maskers["s0"]._story)
+    with pytest.raises(Unsafe, match="only 3 sites take part, and the sum needs 4"):
+        group.reveal(["s0"], signatures)
+
+
+@given(sites=st.integers(1, 1000), colluding=st.integers(0, 1000))
+@quick
+def test_the_threshold_is_the_least_that_meets_the_papers_bound(sites, colluding):
+    fit = [t for t in range(1, sites + 1) if 2 * t > sites + colluding]
+    assert masking.least_threshold(sites, colluding) == min(fit, default=sites)
+
+
+def test_masks_with_two_peers_do_not_cancel_where_one_has_the_others_key():
+    """The comparison of keys misses an alias, so this rests on the names in each mask's key."""
+    group = Group(3)
+    copied = group.adverts["s0"].model_copy(
+        update={"mask_key": alias(group.adverts["s0"].mask_key)}
+    )
+    peers = {"s0": group.adverts["s0"], "s2": copied}
+    assert masking._pairwise("s1", sharing.new_seed(), peers, 100).all()
+
+
+def test_boxes_for_two_peers_have_two_keys_where_one_has_the_others_key():
+    """One key with the fixed nonce would give away the difference of the two boxes' shares."""
+    group = Group(3)
+    group.advertise("s2", share_key=alias(group.adverts["s0"].share_key))
+    group.share(["s0", "s1", "s2"])
+    with pytest.raises(Unsafe, match="'s1' are not genuine"):
+        group.maskers["s0"].mask({"s1": group.boxes["s1"]["s2"]}, np.zeros(3, np.uint64))
+
+
+def test_a_box_of_the_wrong_length_is_refused():
+    group = Group(3)
+    group.share(group.maskers)
+    cipher = group.maskers["s2"]._cipher("s0", sender="s2")
+    group.boxes["s2"]["s0"] = cipher.encrypt(bytes(12), b"short", None)
+    with pytest.raises(Unsafe, match="two shares"):
+        group.mask(["s0"])
+
+
+def test_no_site_signs_a_list_that_leaves_anothers_scores_bare():
+    group = Group(10)
+    for name in ("s0", "s8", "s9"):
+        group.maskers[name] = group.masker(group.identities[name], scored=True)
+        group.adverts[name] = group.maskers[name].advert
+    group.share(group.maskers)
+    survivors = list(group.mask(list(group.maskers)[:8]))
+    with pytest.raises(Unsafe, match="have test scores"):
+        group.confirm(["s1"], survivors)
 
 
 def test_a_masked_vector_looks_uniform_and_is_fresh_each_time():

@@ -23,6 +23,20 @@ def test_any_threshold_of_shares_gives_the_seed_and_fewer_do_not(seed):
             assert (recovered(shares, places) == seed) == (size >= 4)
 
 
+@pytest.mark.parametrize(("threshold", "count"), [(1, 1), (3, 3), (4, 5), (51, 100)])
+def test_shares_are_interchangeable_with_those_of_mpyc(monkeypatch, threshold, count):
+    monkeypatch.setenv("READTHEDOCS", "True")  # Or importing it reads pytest's command line.
+    from mpyc import finfields, thresha
+
+    field, seed = finfields.GF(PRIME), new_seed()
+    places = range(count - threshold + 1, count + 1)
+    theirs = thresha.random_split(field, [int.from_bytes(seed)], threshold - 1, count)
+    assert recovered([share.to_bytes(16) for (share,) in theirs], places) == seed
+    ours = split(seed, threshold=threshold, count=count)
+    points = [(place, [int.from_bytes(ours[place - 1])]) for place in places]
+    assert thresha.recombine(field, points)[0] % PRIME == int.from_bytes(seed)
+
+
 def test_a_thousand_sites_can_share_a_seed():
     seed = new_seed()
     assert recovered(split(seed, threshold=501, count=1000), range(500, 1001)) == seed

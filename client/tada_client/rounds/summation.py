@@ -1,6 +1,5 @@
 """A site's side of one attempt at a sum. Its secrets are never written down."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +39,15 @@ class Summation:
             raise Declining("values") from None
         scored = self._has_scores() and privacy.scores == "summed"
         context = round_context(memory.plan, request)
-        self._masker = Masker(identity, roster, context, min_sites=privacy.min_sites, scored=scored)
+        self._name = identity.name
+        self._masker = Masker(
+            identity,
+            roster,
+            context,
+            min_sites=privacy.min_sites,
+            colluding_sites=privacy.colluding_sites,
+            scored=scored,
+        )
 
     def begin(self) -> Outgoing:
         if self._masked:
@@ -61,7 +68,7 @@ class Summation:
 
     def _mask(self, request: m.Mask) -> Outgoing:
         withheld: tuple[str, ...] = ()
-        if self._exposes_scores(request.boxes):
+        if self._name in self._masker.exposed_scores([self._name, *request.boxes]):
             self._arrays = {k: v for k, v in self._arrays.items() if not k.startswith(SCORES)}
             withheld = ("all test scores: too few peers have any",)
         vector = self._masker.mask(request.boxes, pack(self._arrays, self._shapes))
@@ -83,8 +90,6 @@ class Summation:
     def _confirm(self, sites: tuple[str, ...]) -> Outgoing:
         """Two sums from one model over different sites would differ by those sites' vectors."""
         signature = self._masker.confirm(sites)
-        if self._exposes_scores(sites):
-            raise Unsafe("too few of the sites that are left have test scores")
         subjects = [f"round {self._contribution.round}"]
         if any(not name.startswith(SCORES) for name in self._arrays):
             subjects.append(f"model {self._contribution.state}")
@@ -93,12 +98,6 @@ class Summation:
         self._memory.sums |= dict.fromkeys(subjects, sites)
         self._memory.save(self._folder)
         return self._outgoing(m.Confirmation(signature=signature))
-
-    def _exposes_scores(self, sites: Iterable[str]) -> bool:
-        """Whether this site's scores would be summed with those of too few others."""
-        if not (self._masker.advert.scored and self._has_scores()):
-            return False
-        return len(self._masker.scored_peers() & set(sites)) + 1 < self._privacy.min_sites
 
     def _has_scores(self) -> bool:
         return any(name.startswith(SCORES) for name in self._arrays)

@@ -9,7 +9,7 @@ import numpy as np
 from flwr.serverapp import Grid
 
 from tada.federation import messages as m
-from tada.federation.masking import majority
+from tada.federation.masking import least_threshold
 from tada.federation.trust import Registry, Roster
 from tada.federation.updates import EVIDENCE, WEIGHT, Arrays, State, aggregate
 from tada.federation.vectors import (
@@ -81,7 +81,7 @@ class Federation:
     def _gather(self) -> None:
         """A new run waits for a quorum however long it takes, and a resumed one for any site."""
         self._enter("waiting for the sites to connect")
-        quorum = max(majority(len(self._roster)), self._config.quorum, self._plan.privacy.min_sites)
+        quorum = max(self._least_sites, self._plan.privacy.min_sites)
         self._sites.await_online(self._roster, quorum if self._saved.terms is None else 1)
 
     def _train(self) -> None:
@@ -106,7 +106,7 @@ class Federation:
     def _agree_on_classes(self) -> None:
         self._enter("agreeing on the classes")
         answers = self._sites.ask(dict.fromkeys(self._roster, m.Hello(run=self._plan.run)), m.Names)
-        if len(answers.replies) < max(majority(len(self._roster)), self._config.quorum):
+        if len(answers.replies) < self._least_sites:
             raise TooFew(answers.replies, answers.declined)
         if wanting := sorted(name for name, why in answers.declined.items() if why == "peers"):
             log.warning("%s: takes no part: %s.", ", ".join(wanting), m.REASONS["peers"])
@@ -247,6 +247,11 @@ class Federation:
                 return self._embed() if self._saved.terms else None
             case "model":
                 return self._final_model() if self._saved.trained else None
+
+    @property
+    def _least_sites(self) -> int:
+        threshold = least_threshold(len(self._roster), self._plan.privacy.colluding_sites)
+        return max(threshold, self._config.quorum)
 
     @property
     def _terms(self) -> m.Terms:

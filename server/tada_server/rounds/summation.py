@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tada.federation import messages as m
-from tada.federation.masking import add, is_signed, majority, round_context, threshold_of, unmask
+from tada.federation.masking import (
+    add,
+    is_signed,
+    least_threshold,
+    round_context,
+    threshold_of,
+    unmask,
+)
 from tada.federation.trust import Roster
 from tada.federation.vectors import SHARED, Layout, length
 from tada_server.rounds.sites import Answers, R, Sites
@@ -122,7 +129,9 @@ class Summation:
 
     @property
     def _least(self) -> int:
-        return max(self.quorum, majority(len(self.roster)))
+        return max(
+            self.quorum, least_threshold(len(self.roster), self.plan.privacy.colluding_sites)
+        )
 
     def _ask(
         self, requests: Mapping[str, m.Request], kind: type[R], accept: Callable[[str, R], bool]

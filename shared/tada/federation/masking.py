@@ -7,6 +7,8 @@ the sum can be unmasked after dropouts, and a vector that arrives late cannot.
 
 Keys are agreed with X25519 and derived with HKDF-SHA256, masks are ChaCha20 streams, shares are
 Shamir's and travel under ChaCha20-Poly1305. Every secret is fresh for one attempt at one sum.
+A key between two sites is derived from both their names too, so a site that advertises another's
+public key gets neither that site's masks nor its boxes' keys.
 """
 
 import hashlib
@@ -23,6 +25,7 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from tada.federation.messages import Advert, Plan, Round
+from tada.federation.privacy.settings import Privacy
 from tada.federation.sharing import SEED_BYTES, combine, lagrange_weights, new_seed, split
 from tada.federation.trust import Identity, Member, Roster
 from tada.federation.vectors import state_digest
@@ -37,9 +40,13 @@ def round_context(plan: Plan, request: Round) -> bytes:
     return _digest(plan.model_dump_json(), request.model_dump_json(), state_digest(request.state))
 
 
-def majority(sites: int) -> int:
-    """The least threshold. Two majorities overlap, so one round can have only one sum."""
-    return sites // 2 + 1
+def least_threshold(sites: int, colluding_sites: int) -> int:
+    """The least ``t`` with ``2t > n + c``, or all ``n`` sites where that is fewer.
+
+    Any two groups of ``t`` then have an honest site in common, which signs one list of survivors
+    only. So a round can have only one sum, even if ``c`` sites sign whatever they are shown.
+    """
+    return min((sites + colluding_sites) // 2 + 1, sites)
 
 
 def is_signed(advert: Advert, member: Member, context: bytes) -> bool:
@@ -55,7 +62,14 @@ class Masker:
     """One site's side of one attempt at a sum. Call each method once, in the order given."""
 
     def __init__(
-        self, identity: Identity, roster: Roster, context: bytes, *, min_sites: int, scored: bool
+        self,
+        identity: Identity,
+        roster: Roster,
+        context: bytes,
+        *,
+        min_sites: int,
+        scored: bool,
+        colluding_sites: int = Privacy().colluding_sites,
     ) -> None:
         self._identity, self._roster, self._context = identity, roster, context
         self._name = identity.name
@@ -66,7 +80,8 @@ class Masker:
         draft = Advert(
             share_key=self._share_key.public_key().public_bytes_raw(),
             mask_key=_mask_key(self._pair_seed).public_key().public_bytes_raw(),
-            threshold=max(min_sites, majority(len(roster))),
+            threshold=max(min_sites, least_threshold(len(roster), colluding_sites)),
+            min_sites=min_sites,
             scored=scored,
             signature=b"",
         )
@@ -81,6 +96,9 @@ class Masker:
         for name, advert in adverts.items():
             if name not in self._roster or not is_signed(advert, self._roster[name], self._context):
                 raise Unsafe(f"{name!r} is not on the roster, or did not get the same model")
+        keys = {key for advert in adverts.values() for key in (advert.share_key, advert.mask_key)}
+        if len(keys) < 2 * len(adverts):
+            raise Unsafe("two of the sites' keys are equal")
         self._adverts = dict(sorted(adverts.items()))
         self._require_threshold(adverts)
         own, pair = (
@@ -105,9 +123,11 @@ class Masker:
                 self._held[name] = self._cipher(name, sender=name).decrypt(bytes(12), box, None)
             except (InvalidTag, KeyError):
                 raise Unsafe(f"the shares of {name!r} are not genuine") from None
+            if len(self._held[name]) != 2 * SEED_BYTES:
+                raise Unsafe(f"the box of {name!r} does not hold two shares")
         self._require_threshold(self._held)
         peers = {name: self._adverts[name] for name in boxes}
-        own = _stream(self._own_seed, len(vector))
+        own = _stream(_derive(self._own_seed, "own mask"), len(vector))
         return vector + own + _pairwise(self._name, self._pair_seed, peers, len(vector))
 
     def confirm(self, survivors: Collection[str]) -> bytes:
@@ -117,6 +137,9 @@ class Masker:
         if self._name not in self._survivors or not self._survivors <= self._held.keys():
             raise Unsafe("the survivors are not among the sites that this one masked with")
         self._require_threshold(self._survivors)
+        # Every signer checks this, since the others can unmask a sum without the site concerned.
+        if self.exposed_scores(self._survivors) - self.exposed_scores(self._held):
+            raise Unsafe("too few of the sites that are left have test scores")
         adverts = [(name, advert.model_dump_json()) for name, advert in self._adverts.items()]
         self._story = _digest(adverts, sorted(self._held), sorted(self._survivors))
         return self._identity.sign("survivors", self._story)
@@ -135,9 +158,10 @@ class Masker:
             for name, shares in self._held.items()
         }
 
-    def scored_peers(self) -> set[str]:
-        """The peers that said, under their signature, that they have test scores."""
-        return {name for name, advert in self._adverts.items() if advert.scored} - {self._name}
+    def exposed_scores(self, sites: Iterable[str]) -> set[str]:
+        """Those of ``sites`` whose test scores a sum over ``sites`` would add to too few others."""
+        scored = {name for name in sites if name in self._adverts and self._adverts[name].scored}
+        return {name for name in scored if len(scored) < self._adverts[name].min_sites}
 
     def _begin(self, step: str) -> None:
         if next(self._steps, None) != step:
@@ -149,7 +173,9 @@ class Masker:
 
     def _cipher(self, peer: str, *, sender: str) -> ChaCha20Poly1305:
         """Its key serves one box in one direction, so the nonce can be fixed."""
-        return ChaCha20Poly1305(_derive(self._agreed[peer], f"box from {sender}"))
+        return ChaCha20Poly1305(
+            _derive(self._agreed[peer], "box", sender, *sorted((self._name, peer)))
+        )
 
 
 def unmask(
@@ -166,7 +192,7 @@ def unmask(
     for owner in shares[holders[0]]:
         seed = combine((shares[name][owner] for name in holders), weights)
         if owner in vectors:
-            total -= _stream(seed, len(total))
+            total -= _stream(_derive(seed, "own mask"), len(total))
         else:
             total += _pairwise(owner, seed, survivors, len(total))
     return total
@@ -186,12 +212,13 @@ def _pairwise(name: str, seed: bytes, peers: Mapping[str, Advert], length: int) 
     key, total = _mask_key(seed), np.zeros(length, np.uint64)
     for peer, advert in peers.items():
         apply = np.add if name < peer else np.subtract
-        apply(total, _stream(_agree(key, advert.mask_key), length), out=total)
+        secret = _derive(_agree(key, advert.mask_key), "pairwise mask", *sorted((name, peer)))
+        apply(total, _stream(secret, length), out=total)
     return total
 
 
-def _stream(secret: bytes, length: int) -> np.ndarray:
-    cipher = Cipher(algorithms.ChaCha20(_derive(secret, "mask"), bytes(16)), mode=None)
+def _stream(key: bytes, length: int) -> np.ndarray:
+    cipher = Cipher(algorithms.ChaCha20(key, bytes(16)), mode=None)
     return np.frombuffer(cipher.encryptor().update(bytes(8 * length)), "<u8")
 
 
@@ -206,8 +233,9 @@ def _agree(key: X25519PrivateKey, public: bytes) -> bytes:
         raise Unsafe("a peer's key is degenerate") from None
 
 
-def _derive(secret: bytes, purpose: str) -> bytes:
-    return HKDF(hashes.SHA256(), 32, salt=None, info=f"tada {purpose}".encode()).derive(secret)
+def _derive(secret: bytes, purpose: str, *sites: str) -> bytes:
+    info = json.dumps(["tada", purpose, *sites]).encode()
+    return HKDF(hashes.SHA256(), 32, salt=None, info=info).derive(secret)
 
 
 def _advert_digest(advert: Advert, context: bytes) -> bytes:

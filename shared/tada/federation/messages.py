@@ -107,8 +107,9 @@ class Advert(Reply):
     share_key: Key
     mask_key: Key
     threshold: Annotated[int, Field(ge=1, le=MAX_SITES)]
+    min_sites: PositiveInt
     scored: bool
-    """Whether the site has test scores that it releases only inside the sum."""
+    """Whether the site has test scores that it releases only in a sum with so many sites'."""
     signature: Small
 
 

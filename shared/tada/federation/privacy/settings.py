@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, get_args
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from tada.runtime.settings import Settings
 
@@ -14,6 +14,8 @@ class Privacy(Settings):
     """Send updates only under secure aggregation."""
     min_sites: PositiveInt = 3
     """The fewest sites in a sum that this site joins."""
+    colluding_sites: NonNegativeInt = 1
+    """How many sites may side with the coordinator, and still not unmask another."""
     min_patients: PositiveInt = 5
     """Anything that rests on fewer patients stays at the site."""
     max_norm: PositiveFloat = 250
@@ -35,6 +37,7 @@ class Privacy(Settings):
         return Privacy(
             masking=self.masking or asked.masking,
             min_sites=max(self.min_sites, asked.min_sites),
+            colluding_sites=max(self.colluding_sites, asked.colluding_sites),
             min_patients=max(self.min_patients, asked.min_patients),
             max_norm=min(self.max_norm, asked.max_norm),
             private_classes=tuple(dict.fromkeys(self.private_classes + asked.private_classes)),
