@@ -14,18 +14,20 @@ from statistics import mean
 from typing import Any
 
 import numpy as np
-import yaml
 from scenarios import NAMES, kept, make_scenario
 
 from tada.federation.masking import Masker, is_signed, unmask
 from tada.federation.trust import Authority, Roster
-from tada.runtime.files import write_whole
 from tada_sim.audit.run import GROUPS, audit
 from tada_sim.run import simulate
 from tada_sim.scenario import load_scenario
 
 VALUES = 50_000
 """About the length of a vector at the default depth."""
+
+UNLABELLED = {"auc": 0.6, "tpr_at_1pct_fpr": 0.03}
+TARGETS = {"source": UNLABELLED, "site_unlabelled": UNLABELLED, "site_labelled": {"auc": 0.7}}
+"""The most that the audit's headline figures may be with the defaults."""
 
 UNPROTECTED = [
     "privacy={masking: false, min_patients: 1, max_norm: 1000000}",
@@ -67,15 +69,8 @@ def masking_seconds(sites: int, dropouts: int) -> float:
 
 
 def make(name: str, seed: int, out: Path) -> Path:
-    """The scenario, with each site's labelled classes declared, as differential privacy needs."""
-    folder = out / f"{name}-{seed}"
-    if not (path := folder / "declared.yaml").exists():
-        scenario = yaml.safe_load(make_scenario(name, seed, folder).read_text())
-        for site in scenario["sites"]:
-            rows = (line.split(",") for line in (folder / site["data"]).read_text().splitlines())
-            site["classes"] = sorted({row[-3] for row in rows if row[-3] and row[-1] == "train"})
-        write_whole(path, yaml.safe_dump(scenario))
-    return path
+    path = out / f"{name}-{seed}" / "scenario.yaml"
+    return path if path.exists() else make_scenario(name, seed, path.parent)
 
 
 def macro_f1(scenario: Path, seed: int, overrides: list[str]) -> float:
@@ -88,13 +83,20 @@ def audited(scenario: Path, seed: int, overrides: list[str]) -> dict[str, Any]:
     return audit(settings, scenario.parent / "audit", splits=2)
 
 
+def verdict(group: str, found: dict[str, Any]) -> str:
+    if found["auc"] is None:
+        return "too few images"
+    met = all(found[key] <= limit for key, limit in TARGETS[group].items())
+    return f"{'meets' if met else 'MISSES'} {TARGETS[group]}: {json.dumps(found)}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--cache", type=Path, help="the feature cache; by default OUT/cache")
     parser.add_argument("--sites", nargs="*", type=int, default=[3, 10, 100])
-    parser.add_argument("--audit", nargs="*", default=["colon", "lung"])
-    parser.add_argument("--scenarios", nargs="*", default=NAMES)
+    parser.add_argument("--audit", nargs="*", default=["colon", "skin", "retina"])
+    parser.add_argument("--scenarios", nargs="*", default=dict.fromkeys([*NAMES, "retina"]))
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=[*SETTINGS])
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
     options = parser.parse_args()
@@ -110,7 +112,7 @@ def main() -> None:
         scenario = make(name, seed := options.seeds[0], out)
         found = kept(scenario.parent / "audit.json", partial(audited, scenario, seed, cache))
         for group in GROUPS:
-            print(f"audit, {name}, {group}: {json.dumps(found[group])}", flush=True)
+            print(f"audit, {name}, {group}: {verdict(group, found[group])}", flush=True)
     for setting in options.settings:
         for name in options.scenarios:
             scores = []

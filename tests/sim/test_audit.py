@@ -9,7 +9,8 @@ from typer.testing import CliRunner
 
 from tada.data import Sample
 from tada.data.synthetic import write_scenario
-from tada_sim.audit.scoring import Trial, score
+from tada_sim.audit.scoring import score
+from tada_sim.audit.signals import Trial
 from tada_sim.audit.splits import halve
 from tada_sim.cli import app
 
@@ -39,6 +40,10 @@ def test_the_audit_finds_a_deliberate_leak(tmp_path):
     assert results["source"]["auc"] > 0.95
     assert results["source"]["tpr_at_1pct_fpr"] > 0.5
     assert results["site_labelled"]["informed"]["auc"] > 0.65
+    population = results["source"]["attacks"]["population"]
+    assert 0.95 < population["auc"] <= results["source"]["auc"]
+    assert "head/bias" in results["source"]["unread"]
+    assert "head/weight" not in results["source"]["unread"]
 
 
 def test_the_audit_finds_nothing_where_the_sums_are_noise(tmp_path, monkeypatch):

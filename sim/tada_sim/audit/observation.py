@@ -1,15 +1,15 @@
 """Running a scenario while noting what the coordinator gets to see."""
 
-from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 from flwr.app import Context, Message
 
 from tada.federation import messages as m
-from tada.federation.updates import State, aggregate
+from tada.federation.masking import unmask
+from tada.federation.updates import Arrays, State, aggregate
 from tada.federation.vectors import round_layout, unpack
 from tada.federation.wire import RECORD, decode
 from tada.package.file import Package
@@ -21,16 +21,53 @@ from tada_sim.grid import LocalGrid, Node
 from tada_sim.hosting import node
 from tada_sim.scenario import Scenario
 
-Step = tuple[State, State]
-"""A model, and that model after an update."""
+
+@dataclass(frozen=True)
+class Step:
+    """One round: a model, the sum that the coordinator read, and the model after it."""
+
+    before: State
+    sums: Arrays
+    after: State
 
 
 @dataclass(frozen=True)
 class Observation:
-    """The package, and for each site the updates that hold its part: its own, where unmasked."""
+    """The package, and for each site the sums that hold its part: its own, where unmasked."""
 
     package: Package
     steps: dict[str, list[Step]]
+
+
+@dataclass
+class _Transcript:
+    """The sites' replies in one round."""
+
+    state: State
+    adverts: dict[str, m.Advert] = field(default_factory=dict)
+    vectors: dict[str, np.ndarray] = field(default_factory=dict)
+    shares: dict[str, dict[str, bytes]] = field(default_factory=dict)
+
+    def note(self, site: str, reply: m.Message) -> None:
+        match reply:
+            case m.Advert():
+                self.adverts[site] = reply
+            case m.Vector():
+                self.vectors[site] = reply.arrays["vector"]
+            case m.Shares():
+                self.shares[site] = reply.shares
+
+    def steps(self) -> dict[str, Step]:
+        """What the coordinator can read of each site that took part."""
+        if self.shares:
+            total = unmask(self.vectors, self.adverts, self.shares)
+            return dict.fromkeys(self.vectors, self._step(total, len(self.vectors)))
+        bare = self.vectors.keys() - self.adverts.keys()
+        return {site: self._step(self.vectors[site], 1) for site in bare}
+
+    def _step(self, total: np.ndarray, sites: int) -> Step:
+        sums = unpack(total, round_layout(self.state, final=False), sites)
+        return Step(self.state, sums, aggregate(self.state, sums))
 
 
 class _RoundsOver(Exception):
@@ -39,24 +76,20 @@ class _RoundsOver(Exception):
 
 def observe(scenario: Scenario, out: Path) -> Observation:
     config, site_configs = lay_out(scenario, out)
-    states: dict[int, State] = {}
-    unmasked: dict[str, list[Step]] = defaultdict(list)
+    rounds: dict[int, _Transcript] = {}
 
     def watched(site: Site) -> Node:
         call = node(site)
 
         def watch(message: Message, context: Context) -> Message:
             request = _read(message)
-            if isinstance(request, m.Finish):
-                states[scenario.rounds + 1] = request.state
             if isinstance(request, m.Finish | m.FinishAlone):
                 raise _RoundsOver
-            reply = call(message, context)
             if isinstance(request, m.Round):
-                states[request.round] = state = request.state
-                if isinstance(answer := _read(reply), m.Vector):
-                    own = unpack(answer.arrays["vector"], round_layout(state, final=False), 1)
-                    unmasked[site.name].append((state, aggregate(state, own)))
+                rounds.setdefault(request.round, _Transcript(request.state))
+            reply = call(message, context)
+            if rounds:
+                rounds[max(rounds)].note(site.name, _read(reply))
             return reply
 
         return watch
@@ -64,8 +97,8 @@ def observe(scenario: Scenario, out: Path) -> Observation:
     nodes = {site.name: watched(site) for site in map(Site, site_configs)}
     with suppress(_RoundsOver):
         LocalGrid(nodes).serve(server_app(out / COORDINATOR, config))
-    summed = list(pairwise(states.values()))
-    steps = {name: unmasked.get(name, summed) for name in nodes}
+    read = [transcript.steps() for transcript in rounds.values()]
+    steps = {name: [found[name] for found in read if name in found] for name in nodes}
     return Observation(load_package(out / COORDINATOR), steps)
 
 

@@ -17,9 +17,9 @@ from tada_client.site.folder import Site
 from tada_server.rounds.checkpoint import load_package
 from tada_sim.audit import check_auditable
 from tada_sim.audit.observation import observe
-from tada_sim.audit.scoring import Trial, score
-from tada_sim.audit.signals import Signals, package_signals, round_signals
-from tada_sim.audit.splits import Halves, halve
+from tada_sim.audit.scoring import score
+from tada_sim.audit.signals import Trial, package_trial, round_trials
+from tada_sim.audit.splits import Party
 from tada_sim.deal import write_table
 from tada_sim.folders import COORDINATOR, lay_out, source_samples
 from tada_sim.scenario import Scenario
@@ -49,13 +49,13 @@ def audit(scenario: Scenario, out: Path, *, splits: int) -> dict[str, Any]:
         source = None if scenario.prepared else source_samples(scenario)
         labelled = [sample for sample in source or () if sample.label and sample.split == "train"]
         for _ in range(splits):
-            of_source = halve(labelled, rng)
-            of_sites = {site: halve(site.samples(package), rng) for site in sites}
+            of_source = Party.drawn(labelled, rng)
+            of_sites = {site: Party.drawn(site.samples(package), rng) for site in sites}
             for _ in range(2):
                 for group, trial in _trials(scenario, of_source, of_sites, work, cache):
                     trials[group].append(trial)
-                of_source = of_source[::-1]
-                of_sites = {site: halves[::-1] for site, halves in of_sites.items()}
+                of_source = of_source.swapped()
+                of_sites = {site: party.swapped() for site, party in of_sites.items()}
                 advance(1)
     results = {
         "scenario": scenario.name,
@@ -69,37 +69,28 @@ def audit(scenario: Scenario, out: Path, *, splits: int) -> dict[str, Any]:
 
 
 def _trials(
-    scenario: Scenario, source: Halves, sites: Mapping[Site, Halves], work: Path, cache: Path
+    scenario: Scenario, source: Party, sites: Mapping[Site, Party], work: Path, cache: Path
 ) -> Iterator[tuple[str, Trial]]:
-    """Run on the first half of each party, and attack with both halves as candidates."""
+    """Run on the members of each party, and attack with both halves as candidates."""
     try:
-        seen = observe(_restricted(scenario, source[0], sites, work), work)
+        seen = observe(_restricted(scenario, source.members, sites, work), work)
     except TadaError as error:
         raise TadaError(f"The audit runs on half of the patients, and there: {error}") from error
     network = Network(seen.package, scenario.device)
-    if source[0]:
-        signals = package_signals(network, [*source[0], *source[1]], cache)
-        yield "source", _trial(signals, *source)
-    for site, halves in sites.items():
-        for group, labelled in (("site_unlabelled", False), ("site_labelled", True)):
-            members, others = ([s for s in half if bool(s.label) == labelled] for half in halves)
-            if members and others:
-                signals = round_signals(network, seen.steps[site.name], members + others, cache)
-                yield group, _trial(signals, members, others)
-
-
-def _trial(signals: Signals, members: Sequence[Sample], others: Sequence[Sample]) -> Trial:
-    member = np.arange(len(members) + len(others)) < len(members)
-    return Trial(signals, member, [sample.patient for sample in (*members, *others)])
+    if source.members:
+        yield "source", package_trial(network, source, cache)
+    parties = {site.name: party for site, party in sites.items()}
+    for labelled, trial in round_trials(network, seen.steps, parties, cache):
+        yield "site_labelled" if labelled else "site_unlabelled", trial
 
 
 def _restricted(
-    scenario: Scenario, source: Sequence[Sample], sites: Mapping[Site, Halves], work: Path
+    scenario: Scenario, source: Sequence[Sample], sites: Mapping[Site, Party], work: Path
 ) -> Scenario:
     """The scenario with tables that list only the members."""
     entries = []
-    for site, (members, _) in sites.items():
-        write_table(table := work / "members" / f"{site.name}.csv", members)
+    for site, party in sites.items():
+        write_table(table := work / "members" / f"{site.name}.csv", party.members)
         kept = {"name", "classes", "absent", "privacy", "mpp", "slide_mpp"}
         entries.append(SiteSettings(data=table, **site.config.model_dump(include=kept)))
     changes: dict[str, Any] = {"sites": tuple(entries), "deal": None}

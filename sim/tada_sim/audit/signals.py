@@ -1,10 +1,11 @@
-"""What an attacker can compute about each candidate image. No function here knows who is a member.
+"""What an attacker can compute about each candidate image.
 
-The three plain attacks need only the candidate and what was sent. The informed attacker also holds
-all the other candidates, and uses them to remove what is typical from a feature and to whiten it.
+The plain attacks need only the candidate and what was sent. The population attacker also holds
+images that were not used. The informed attacker holds all the other candidates, half of them
+members. Membership decides nothing here but which images the population attacker is given.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,21 +14,38 @@ import torch
 from scipy.linalg import orth
 from scipy.special import logsumexp, softmax
 
-from tada.adaptation.network import Network, Weights, adapt, backbone_part, classify
+from tada.adaptation.network import BACKBONE, Network, Weights, adapt, backbone_part, classify
 from tada.data import Sample
 from tada.data.taxonomy import class_key
-from tada.federation.updates import NOISY_SUMS, State
+from tada.federation.updates import Arrays, State
+from tada_sim.audit.arrays import as_vectors
 from tada_sim.audit.observation import Step
+from tada_sim.audit.population import Population
+from tada_sim.audit.splits import Party
 
 PLAIN = ("loss", "subspace", "similarity")
+POPULATION = "population"
 INFORMED = "informed"
 
-HEAD = "class/weight"
 SHRINKAGE = 0.1
 """Added to the covariance before whitening, as a share of the mean variance."""
 
 Signals = dict[tuple[str, str], np.ndarray]
 """By attack and name, one number for each candidate."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The candidates of one party in one run.
+
+    Attributes:
+        unread: The arrays that no attack could compare with an image's features.
+    """
+
+    signals: Signals
+    member: np.ndarray
+    patients: list[str]
+    unread: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -74,66 +92,132 @@ class _Candidates:
             for attack, features in (("subspace", self.features), (INFORMED, self.whitened))
         }
 
-    def standardised(self, signals: Signals) -> Signals:
-        """Each signal on one scale for all classes, sites and runs."""
+    def against(self, arrays: Arrays, logits: np.ndarray) -> Signals:
+        """The plain and the informed attacks on the arrays of :func:`as_vectors`."""
+        signals: Signals = {}
+        for name, vectors in arrays.items():
+            signals |= self.subspace(name, vectors.reshape(-1, vectors.shape[-1]))
+            if vectors.shape[1] > 1 and len(vectors) == 1:
+                signals |= self.similarity(name, vectors[0], logits)
+            elif vectors.shape[1] > 1:
+                products = vectors @ _unit(self.features).T
+                inside = np.einsum("kcn,nc->nk", products, self.residuals(logits))
+                signals["subspace", f"{name} gradient"] = np.linalg.norm(inside, axis=1)
+        return signals
+
+    def trial(self, signals: Signals, party: Party, rows: np.ndarray, unread: set[str]) -> Trial:
+        """With each signal on one scale for all classes, sites and runs."""
         centred = {key: _less_class_means(values, self.classes) for key, values in signals.items()}
-        return {key: values / (values.std() + 1e-12) for key, values in centred.items()}
+        scaled = {key: values / (values.std() + 1e-12) for key, values in centred.items()}
+        patients = [party.samples[row].patient for row in rows]
+        return Trial(scaled, rows < len(party.members), patients, frozenset(unread))
 
 
-def package_signals(network: Network, samples: Sequence[Sample], cache: Path) -> Signals:
-    """From every array of the package that has a value for each feature."""
-    package, features = network.package, _features(network, {}, samples, cache)
-    head, width = package.part("head"), features.shape[1]
-    logits = features @ head["weight"].T + head["bias"]
+def package_trial(network: Network, source: Party, cache: Path) -> Trial:
+    """Attack the standardisation, and every array of the package but the backbone's."""
+    package, features = network.package, _features(network, {}, source.samples, cache)
+    logits = network.source_logits(_tensor(network, features)).double().cpu().numpy()
     keys = [class_key(name) for name in package.taxonomy.source]
-    allowed = np.array([[key == class_key(s.label or "") for key in keys] for s in samples])
-    candidates = _Candidates.of(features, _likeliest(logits, allowed))
-    signals = candidates.loss("head", logits) | candidates.similarity(
-        "head", head["weight"], logits
-    )
+    allowed = np.array([[key == class_key(s.label or "") for key in keys] for s in source.samples])
+    classes, rows = _likeliest(logits, allowed), source.candidates()
+    population = _population([source], [features], [classes], len(keys))
+    sent = _without_backbone(package.arrays)
+    arrays = as_vectors(sent, width=features.shape[1], classes=len(keys))
+    candidates = _Candidates.of(features[rows], classes[rows])
+    signals = candidates.loss("head", logits[rows]) | candidates.against(arrays, logits[rows])
     # The package's feature mean is 0 once standardised, so this is its offset from the candidates'.
-    signals[INFORMED, "mean"] = candidates.whitened @ -features.mean(axis=0)
-    for name, array in package.arrays.items():
-        if array.ndim < 2 or width not in array.shape or name.startswith("backbone/"):
-            continue
-        signals |= candidates.subspace(name, _rows(array, width))
-        if array.shape[1:] == head["weight"].shape:
-            residuals = candidates.residuals(logits)
-            inside = np.einsum("kcn,nc->nk", array @ _unit(features).T, residuals)
-            signals["subspace", f"{name} gradient"] = np.linalg.norm(inside, axis=1)
-    return candidates.standardised(signals)
+    signals[INFORMED, "mean"] = candidates.whitened @ -features[rows].mean(axis=0)
+    traces = population.traces(rows, arrays) | population.moments(rows)
+    signals |= {(POPULATION, name): values for name, values in traces.items()}
+    return candidates.trial(signals, source, rows, _unread(sent, arrays))
 
 
-def round_signals(
-    network: Network, steps: Sequence[Step], samples: Sequence[Sample], cache: Path
-) -> Signals:
-    """From the head's update in every round. The attacker knows a labelled candidate's label."""
-    if not steps:
-        return {}
-    frozen = _features(network, {}, samples, cache)
+def round_trials(
+    network: Network, steps: Mapping[str, Sequence[Step]], sites: Mapping[str, Party], cache: Path
+) -> Iterator[tuple[bool, Trial]]:
+    """For each site, attack its labelled and its unlabelled images through every round's sums.
 
-    def logits_of(state: State) -> np.ndarray:
-        weights = network.tensors(state.arrays)
-        features = _features(network, weights, samples, cache) if backbone_part(weights) else frozen
-        adapted = adapt(weights, torch.tensor(features, dtype=torch.float32, device=network.device))
-        return classify(weights, adapted).double().cpu().numpy()
+    The attacker knows a labelled candidate's label, and has reference images from every site.
+    """
+    sites = {name: party for name, party in sites.items() if steps[name]}
+    if not sites:
+        return
+    frozen = {name: _features(network, {}, party.samples, cache) for name, party in sites.items()}
 
-    last, taxonomy = steps[-1][1], network.package.taxonomy
-    allowed = np.array([taxonomy.meanings(s.label or "", last.classes) for s in samples])
-    candidates = _Candidates.of(frozen, _likeliest(logits_of(last), allowed))
-    updates = [_head_update(before, after) for before, after in steps]
-    signals = candidates.subspace("updates", np.concatenate(updates))
-    for round, ((before, after), update) in enumerate(zip(steps, updates, strict=True), start=1):
-        signals |= candidates.loss(f"round {round}", logits_of(after))
-        signals |= candidates.similarity(f"round {round}", update, logits_of(before))
-    return candidates.standardised(signals)
+    def logits_of(state: State, name: str) -> np.ndarray:
+        weights, features = network.tensors(state.arrays), frozen[name]
+        if backbone_part(weights):
+            features = _features(network, weights, sites[name].samples, cache)
+        return classify(weights, adapt(weights, _tensor(network, features))).double().cpu().numpy()
+
+    first, taxonomy = steps[next(iter(sites))][0].before, network.package.taxonomy
+    logits = {name: [logits_of(step.after, name) for step in steps[name]] for name in sites}
+    classes = {
+        name: _likeliest(
+            logits[name][-1],
+            np.array([taxonomy.meanings(s.label or "", first.classes) for s in party.samples]),
+        )
+        for name, party in sites.items()
+    }
+    count = len(first.classes)
+    population = _population([*sites.values()], [*frozen.values()], [*classes.values()], count)
+    width, start = population.features.shape[1], 0
+    bases = as_vectors(_without_backbone(network.package.arrays), width=width, classes=count)
+    for name, party in sites.items():
+        sent = _sent(steps[name])
+        arrays = as_vectors(_without_backbone(sent), width=width, classes=count, bases=bases)
+        for labelled in (False, True):
+            rows = party.candidates(labelled)
+            if len(set(rows < len(party.members))) < 2:
+                continue
+            candidates = _Candidates.of(frozen[name][rows], classes[name][rows])
+            signals = candidates.against(arrays, logits_of(first, name)[rows])
+            for round, after in enumerate(logits[name], start=1):
+                signals |= candidates.loss(f"round {round}", after[rows])
+            if per_class := [v[0] for v in arrays.values() if v.shape[:2] == (1, count)]:
+                signals |= candidates.subspace("updates", np.concatenate(per_class))
+            traces = population.traces(start + rows, arrays)
+            signals |= {(POPULATION, key): values for key, values in traces.items()}
+            yield labelled, candidates.trial(signals, party, rows, _unread(sent, arrays))
+        start += len(party.samples)
 
 
-def _head_update(before: State, after: State) -> np.ndarray:
-    """Under differential privacy the head stays, and each class's noisy sum of features grows."""
-    if after.arrays[NOISY_SUMS].any():
-        return (after.arrays[NOISY_SUMS] - before.arrays[NOISY_SUMS])[:, :-1]
-    return after.arrays[HEAD] - before.arrays[HEAD]
+def _sent(steps: Sequence[Step]) -> Arrays:
+    """Every round's sums, and what they changed in the model altogether."""
+    first, last = steps[0].before.arrays, steps[-1].after.arrays
+    return {f"{name} in all": last[name] - first[name] for name in first} | {
+        f"{name} in round {round}": array
+        for round, step in enumerate(steps, start=1)
+        for name, array in step.sums.items()
+    }
+
+
+def _without_backbone(arrays: Arrays) -> Arrays:
+    return {name: array for name, array in arrays.items() if not name.startswith(BACKBONE)}
+
+
+def _unread(sent: Arrays, read: Arrays) -> set[str]:
+    names = (name for name, array in sent.items() if array.any() and name not in read)
+    return {name.partition(" in ")[0] for name in names}
+
+
+def _population(
+    parties: Sequence[Party],
+    features: Sequence[np.ndarray],
+    classes: Sequence[np.ndarray],
+    count: int,
+) -> Population:
+    return Population(
+        np.concatenate(features),
+        np.eye(count)[np.concatenate(classes)],
+        groups=np.concatenate([own + index * count for index, own in enumerate(classes)]),
+        patients=[(index, s.patient) for index, p in enumerate(parties) for s in p.samples],
+        member=np.concatenate([np.arange(len(p.samples)) < len(p.members) for p in parties]),
+    )
+
+
+def _tensor(network: Network, features: np.ndarray) -> torch.Tensor:
+    return torch.tensor(features, dtype=torch.float32, device=network.device)
 
 
 @torch.no_grad()
@@ -149,10 +233,6 @@ def _likeliest(logits: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     """The likeliest class that each label allows; of all classes, where it allows none."""
     possible = allowed | ~allowed.any(axis=1, keepdims=True)
     return np.where(possible, logits, -np.inf).argmax(axis=1)
-
-
-def _rows(array: np.ndarray, width: int) -> np.ndarray:
-    return (array if array.shape[-1] == width else array.T).reshape(-1, width)
 
 
 def _less_class_means(values: np.ndarray, classes: np.ndarray) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,37 @@ from tada.data import Sample
 
 Halves = tuple[list[Sample], list[Sample]]
 Patient = list[Sample]
+
+
+@dataclass(frozen=True)
+class Party:
+    """The source's or a site's images in one run.
+
+    Attributes:
+        members, others: The candidates. The run uses ``members`` only.
+        spare: The images in neither half. They add to the population attacker's reference.
+    """
+
+    members: Sequence[Sample]
+    others: Sequence[Sample]
+    spare: Sequence[Sample]
+
+    @classmethod
+    def drawn(cls, samples: Sequence[Sample], rng: np.random.Generator) -> "Party":
+        members, others = halve(samples, rng)
+        patients = {sample.patient for sample in members + others}
+        return cls(members, others, [s for s in samples if s.patient not in patients])
+
+    def swapped(self) -> "Party":
+        return Party(self.others, self.members, self.spare)
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        return [*self.members, *self.others, *self.spare]
+
+    def candidates(self, labelled: bool = True) -> np.ndarray:
+        """The places in :attr:`samples` of the candidates with a label, or of those without."""
+        return np.flatnonzero([bool(s.label) == labelled for s in (*self.members, *self.others)])
 
 
 def halve(samples: Sequence[Sample], rng: np.random.Generator) -> Halves:

@@ -100,4 +100,7 @@ def audit(
             figures = (found["auc"], found["tpr_at_1pct_fpr"], found["informed"]["auc"])
             table.add_row(group, *(f"{figure:.3f}" for figure in figures))
     console.print(table)
-    console.print(f"An AUC of 0.5 is guessing. Each attack is in {out / 'audit.json'}.")
+    console.print(
+        "The first two figures are the best attack's on one image, given others like it.\n"
+        f"An AUC of 0.5 is guessing. Each attack is in {out / 'audit.json'}."
+    )
