@@ -4,12 +4,15 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tada.data.taxonomy import Taxonomy
 from tada.recipe import Recipe
 from tada.runtime.errors import TadaError
 from tada.runtime.files import Format, replacing
 from tada.runtime.settings import _keys, load_settings
+from tada_client.site.config import SiteConfig
+from tada_server.config import CoordinatorConfig
 from tada_sim.scenario import Scenario
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -32,10 +35,18 @@ def load(tmp_path, text, *overrides):
         ("rounds: 2\nrounds: 3", [], 'line 2: not valid YAML: "rounds" is given twice'),
         ("rounds: [1", [], "line 1: not valid YAML"),
         ("rounds: 0", [], "rounds: Input should be greater than 0"),
+        ("seed: " + "[" * 5000, [], "nested too deeply"),
+        ("seed: 2024-13-45", [], "seed: Input should be a valid integer"),
+        ("seed: !!int x", [], "seed: Input should be a valid integer"),
+        ("seed:", [], '"seed" has no value'),
+        ("taxonomy: {a: }", [], '"taxonomy.a" has no value'),
+        ("? [a]\n: 1", [], "line 1: not valid YAML"),
+        ("model: {checkpoint: ~nobody-here/a.pt}", [], "there is no user ~nobody-here"),
         ("- a", [], "key: value"),
         ("", ["rounds"], "expected key=value"),
         ("method: é".encode("cp1252"), [], "not UTF-8"),
     ],
+    ids=lambda value: str(value)[:40],
 )
 def test_a_fault_is_named_with_its_place(tmp_path, text, overrides, message):
     with pytest.raises(TadaError, match=re.escape(message)):
@@ -46,6 +57,31 @@ def test_a_fault_is_named_with_its_place(tmp_path, text, overrides, message):
 def test_files_from_windows_editors_read_alike(tmp_path, encoding):
     text = "training:\r\n  learning_rate: 1e-2\r\n".encode(encoding)
     assert load(tmp_path, text).training.learning_rate == 0.01
+
+
+def test_text_stays_as_typed_and_the_settings_type_makes_the_rest(tmp_path):
+    names = ["010", "yes", "No", "1.10", "1e3", "0x1F", "1_0", "3:4", "2024-01-02", "null", "="]
+    text = f"taxonomy: {{on: [{', '.join(names)}]}}\nseed: 010\nguard: no\nmodel: {{mpp: null}}"
+    recipe = load(tmp_path, text, "training.depth=2", "model.size=null")
+    assert recipe.taxonomy == {"on": tuple(names)}
+    assert {type(name) for name in recipe.taxonomy["on"]} == {str}
+    assert (recipe.seed, recipe.guard, recipe.training.depth) == (10, False, 2)
+    assert recipe.model == Recipe().model
+
+
+def test_a_section_whose_keys_are_all_comments_is_as_if_left_out(tmp_path):
+    text = "method: tada\nlosses:\n  # entropy: 1\ntaxonomy:\nmodel:\n  classes:\n  # - a\n"
+    assert load(tmp_path, text) == load(tmp_path, "method: tada")
+    (tmp_path / "s.yaml").write_text("prepared: p\nsites:\n- {name: a, data: d, privacy: }")
+    assert load_settings(Scenario, tmp_path / "s.yaml").sites[0].privacy.masking
+
+
+@pytest.mark.parametrize("model", [CoordinatorConfig, SiteConfig])
+def test_every_default_comes_back_from_yaml(tmp_path, model):
+    needed = {"name": "no", "data": tmp_path} if model is SiteConfig else {}
+    config = model(cache=tmp_path, **needed)
+    (tmp_path / "c.yaml").write_text(yaml.safe_dump(config.model_dump(mode="json")))
+    assert load_settings(model, tmp_path / "c.yaml").model_dump() == config.model_dump()
 
 
 def test_a_methods_preset_yields_to_the_user_and_survives_the_wire(tmp_path):
