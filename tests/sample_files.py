@@ -19,7 +19,8 @@ def write_pictures(folder: Path, *names: str) -> None:
     """Small images, whose colour follows from their name."""
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", (8, 8), (sum(name.encode()) % 256, 0, 0)).save(folder / name)
+        colour = zlib.crc32(name.encode()).to_bytes(4)
+        Image.new("RGB", (8, 8), tuple(colour[:3])).save(folder / name)
 
 
 def write_slide(

@@ -18,6 +18,7 @@ deal:
   data: ../../datasets/APTOS2019/train.csv
   images: ../../datasets/APTOS2019/train_images
   columns: {path: id_code}
+  copies: unlabel  # for photographs that are listed twice, with two grades
   sites: 1
   shots: 10
   labelled: new

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
 from tada.data import DataSettings, Sample, Scale, read_samples
+from tada.data.copies import clashing_copies
 from tada.data.tables.spreadsheet import write_csv
 from tada.data.taxonomy import Taxonomy
 from tada.runtime.errors import TadaError
@@ -77,6 +78,8 @@ def deal(
         write_table(out / f"{name}.csv", shown)
         classes = sorted({s.label for s in shown if s.label and s.split == "train"} - {*anchors})
         entries.append({"name": name, "data": out.absolute() / f"{name}.csv", "classes": classes})
+        if any(clashing_copies(shown)):  # public sets repeat images
+            entries[-1]["copies"] = "unlabel"
     truth = ([name, _cell(s), s.label, s.split] for name, hand in hands.items() for s in hand)
     write_csv(out / "truth.csv", ("site", "path", "label", "split"), truth)
     return entries

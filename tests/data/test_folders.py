@@ -40,6 +40,33 @@ def test_train_and_test_folders_are_splits(tmp_path):
     assert list(listed(tmp_path, where={"label": "X", "split": "test"})) == ["test/x/b.png"]
 
 
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("train_set", "test_set"),
+        ("Training Data", "Validation-images"),
+        ("train2017", "holdout"),
+        ("seg_train", "seg_test"),
+        ("ISIC_Training_Input", "ISIC_Test_Input"),
+    ],
+)
+def test_splits_go_by_many_names(tmp_path, train, test):
+    write_pictures(tmp_path, f"{train}/testis/a.png", f"{test}/stress test/b.png")
+    write_pictures(tmp_path, f"x/case 1/{test}/c.png")
+    assert set(listed(tmp_path).values()) == {
+        ("testis", "train"),
+        ("stress test", "test"),
+        ("x", "test"),
+    }
+
+
+@pytest.mark.parametrize("setting", [{"sheet": "1"}, {"where": {"label": ["x", "y"]}}])
+def test_a_setting_that_matches_nothing_in_a_folder_is_refused(tmp_path, setting):
+    write_pictures(tmp_path, "x/a.png")
+    with pytest.raises(TadaError, match=f"`{next(iter(setting))}`"):
+        listed(tmp_path, **setting)
+
+
 def test_the_folder_around_the_class_folders_is_refused(tmp_path):
     write_pictures(tmp_path, "NCT-CRC-HE-100K/ADI/a.tif", "NCT-CRC-HE-100K/TUM/b.tif")
     with pytest.raises(TadaError, match=f"Give {tmp_path}/NCT-CRC-HE-100K as the data"):
@@ -84,6 +111,7 @@ def test_pcam(tmp_path):
         stem = tmp_path / f"camelyonpatch_level_2_split_{split}"
         with h5py.File(f"{stem}_x.h5", "w") as x, h5py.File(f"{stem}_y.h5", "w") as y:
             x["x"], y["y"] = patches, np.array([1, 0], np.uint8).reshape(2, 1, 1, 1)
+            x.attrs["split"] = split
         meta = stem.with_name(f"{stem.name}_meta.csv")
         meta.write_text(
             ",coord_y,coord_x,tumor_patch,center_tumor_patch,wsi\n"

@@ -1,15 +1,23 @@
 import csv
+import hashlib
+import json
 import random
+import shutil
 import unicodedata
 
 import openpyxl
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from sample_files import write_pictures
 
 from tada.data import DataSettings, read_samples
 from tada.data.labels import near_miss
+from tada.data.reading import read_to_predict
+from tada.data.sample import Scale
 from tada.data.survey import survey
 from tada.data.tables.edits import forget_patient, read_labels, write_labels
+from tada.data.tables.rows import cells_of
 from tada.data.tables.spreadsheet import as_typed, write_csv
 from tada.runtime.errors import TadaError
 
@@ -56,6 +64,7 @@ def facts(samples, folder):
         (TABLE.replace("tiles/", "TILES\\"), "utf-8"),
         (TABLE.replace("tiles/", "D:\\study\\tiles\\"), "utf-8"),
         (TABLE.replace("Zoë", unicodedata.normalize("NFD", "Zoë")), "utf-8"),
+        (TABLE + "Total,3\n", "utf-8"),
         (TABLE.replace(",,007,", ",NA,007,NA"), "utf-8"),
         (TABLE.replace("tiles/c", TABLE.splitlines()[0] + "\ntiles/c"), "utf-8"),
     ],
@@ -105,7 +114,23 @@ def test_excel(read, tmp_path):
         ("path,label\na.png,low, grade\n", "row 2 has 3 cells"),
         ('path,label\na.png,"x\nb.png,y\n', "row 2 has a line break"),
         ("path,label\na.png,x\n,y\n", "row 3 has no path"),
-        ("path,split\na.png,val\n", 'row 2: the split is "val"'),
+        ("path,split\na.png,later\n", 'row 2: the split is "later"'),
+        ("path,set\na.png,train\nb.png,test\nc.png,other\n", 'row 4: the split is "other"'),
+        ("path,is_test\na.png,0\nb.png,1\n", '"is_test" looks like the split'),
+        ("path,f1,f2\na.png,train,test\nb.png,test,train\n", "could both be the split"),
+        ('path,note\na.png,"so\nb.png,\nc.png,\n', "row 2 has a line break"),
+        ('path,note,label\na.png,",x\nb.png,",y\n', "row 2 has a line break"),
+        ('path,note,split\na.png,,train\nb.png,"so,test', "row 3 has a line break"),
+        ('path,note\na.png,"so\n' + "b.png,\n" * 20_000, "row 2: field larger"),
+        ("path,patient,split\na.png,007,train\nb.png,7.0,test\n", r'"7.0" is in .*as "007"'),
+        ("path,patient\na.png,1.23457E+11\n", "row 2: a spreadsheet has rounded"),
+        ("path,label\na.png,#NAME?\n", "row 2 has the spreadsheet error"),
+        ("path,label\na.png,03-Apr\n", "is a date"),
+        ("path,label\na.png,edema|mass\n", "row 2: .* several findings"),
+        ("path,label\na.png,edema\nb.png,tumour; edema\n", "row 3: .* several findings"),
+        ("path,label\na.png,\"['edema', 'mass']\"\n", "several findings"),
+        ("path,label\na.png,2+\nb.png,-\n", "row 3: .* a class, or mean no label"),
+        ("path,label\na.png,None\n", "a class, or mean no label"),
         ("path\nz.png\n", "none of its files exists"),
         ("path,label\na.png,tumor\n", 'row 2: "tumor" is not a known class. Did you mean "tumour"'),
         ("path,label\na.png,serated\nb.png,serrated\nc.png,serrated\n", 'row 2: "serated"'),
@@ -116,6 +141,7 @@ def test_excel(read, tmp_path):
         ("path,label\na.png," + "x" * 201, "over 200 characters"),
         ("path,label\n" + "".join(f"a.png,{n}\n" for n in range(1001)), "1,001 different labels"),
     ],
+    ids=lambda text: text[:60],
 )
 def test_a_faulty_table_is_refused_with_place_and_cause(read, text, message):
     with pytest.raises(TadaError, match=message):
@@ -156,6 +182,8 @@ def test_a_slip_can_be_declared_a_synonym_or_a_class(read):
         ("villous adenona", "villous adenoma", True),
         ("lung-aca", "lung_aca", True),
         ("highgrade", "high grade", True),
+        ("micrometastasis", "macrometastasis", False),
+        ("micrometastsis", "micrometastasis", True),
         ("grade 2", "grade 3", False),
         ("lung_scc", "lung_aca", False),
         ("bcc", "scc", False),
@@ -225,3 +253,184 @@ def test_survey_lists_what_is_missing_or_broken(read, tmp_path):
     ]
     assert found.warnings[0].startswith("1 of 3 images has no patient id")
     assert survey(settings).unreadable == found.unreadable[1:]
+
+
+def labels_of(samples):
+    return [sample.label for sample in samples]
+
+
+def table_of(*labels):
+    """Only the first image exists."""
+    rows = (f"{n or 'a'}.png;{label}\n" for n, label in enumerate(labels))
+    return "path;label\n" + "".join(rows)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        (["1.0", "01", "1", "1", "2,0", "3.1", "3.10"], ["1", "1", "1", "1", "2", "3.1", "3.10"]),
+        (["x", "-", "?", "--", "unknown", "n.a.", "TBD"], ["x", *[None] * 6]),
+        (["-", "+", "++"], ["-", "+", "++"]),
+        (["a-b", "a-b", "a\u2013b", "a-b\u200b", '="a-b"'], ["a-b"] * 5),
+        (["3", "4", "3+4", "adenoma, low", "none"], ["3", "4", "3+4", "adenoma, low", "none"]),
+        (["macro", "macro", "micro"], ["macro", "macro", "micro"]),
+        (["stroma"] * 30 + ["struma"] * 4, ["stroma"] * 30 + ["struma"] * 4),
+    ],
+)
+def test_a_label_means_what_was_typed(read, typed, meant):
+    assert labels_of(read(table_of(*typed))) == meant
+
+
+@pytest.mark.parametrize(
+    "typed", [["stroma"] * 90 + ["struma"] * 4, ["low grade", "low-grade"] * 30, ["tumor"] * 60]
+)
+def test_a_slip_is_rare_or_in_the_marks_or_all_that_a_site_has(read, typed):
+    with pytest.raises(TadaError, match=r"If they are two classes.*If they are one"):
+        read(table_of(*typed))
+
+
+def test_a_doubtful_label_can_be_declared_either_way(read):
+    text = table_of("2+", "-", "None", "unknown", "a|b")
+    names = ["-", "None", "unknown", "a|b"]
+    assert labels_of(read(text, classes=names))[1:] == names
+    assert labels_of(read(text, synonyms={"unlabelled": names}))[1:] == [None] * 4
+
+
+def test_settings_match_labels_as_labels_match_each_other(read, tmp_path):
+    text = table_of("1.0", "0.0", "-1.0", "", "blurry")
+    synonyms = {"yes": [1], "no": [0], "blurred": ["blurry", "unsharp"]}
+    assert labels_of(read(text, synonyms=synonyms, ignore=[-1, "blurred"])) == ["yes", "no", None]
+    assert len(read(text.replace("label", "dx"), where={"label": [0, 1]})) == 2
+    write_labels(tmp_path, {"3.png": "Folded"})
+    assert len(read(text, site=tmp_path, ignore="folded")) == 4
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"ignore": "blured"}, 'label "blured".*`ignore`. Did you mean "blurred"'),
+        ({"where": {"label": ["TUM", "blured"]}}, '"blured" as its label.*mean "blurred"'),
+        ({"synonyms": {"tumour": ["carcinoma"]}}, '"carcinoma".*`synonyms`'),
+        ({"synonyms": {"tumour": ["blurred", "TUMM"]}}, 'Did you mean "TUM"'),
+        ({"synonyms": {"tumuor": ["TUM"]}}, 'is "tumuor" meant to be "tumour"'),
+    ],
+)
+def test_a_setting_that_matches_nothing_is_refused(read, setting, message):
+    with pytest.raises(TadaError, match=message):
+        read(table_of("TUM", "blurred"), **setting)
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("path,label,patient,split\na.png,x,1,Training\nb.png,y,2,val\n", {}),
+        ("img,target,subject,Gruppe\na.png,x,1,train\nb.png,y,2,test set\n", {}),
+        ("path,dx,target,patient id,lesion id,set\na.png,x,0,1,5,\nb.png,y,1,2,6,test\n", {}),
+        ("path,x,y,age,male,mrn,split\na.png,1.0,0.0,50,1,1,\nb.png,0.0,1.0,60,1,2,test\n", {}),
+        ("path,x,y,z,pid,split\na.png,x,,1,1,\nb.png,,x,1,2,test\n", {"label": ["x", "y"]}),
+        ("path,label,patient,is_test\na.png,x,1,False\nb.png,y,2,True\n", {"split": "is_test"}),
+        ('path,label,patient,split,note\na.png,x,1,,"so,\nsee b.png"\nb.png,y,2,test,5"\n', {}),
+    ],
+)
+def test_columns_are_found_by_name_or_by_content(read, tmp_path, text, columns):
+    expected = [("a.png", "x", "1", "train"), ("b.png", "y", "2", "test")]
+    assert facts(read(text, columns=columns), tmp_path) == expected
+
+
+def test_a_table_without_labels_says_so_unless_that_is_declared_or_no_matter(
+    read, tmp_path, capsys
+):
+    text = "path,grade,smoker,biopsy,arm\na.png,2,1,1,test\nb.png,3,0,1,control\n"
+    assert [(s.label, s.split) for s in read(text)] == [(None, "train")] * 2
+    assert "no label column, so its images are unlabelled. Is it one of grade" in (
+        capsys.readouterr().err
+    )
+    read(text, columns={"label": []})
+    read_to_predict(DataSettings(data=tmp_path / "t.csv"), Scale(8, None))
+    assert not capsys.readouterr().err
+
+
+def test_a_workbook_reads_as_it_looks(read, tmp_path):
+    sheet = (book := openpyxl.Workbook()).active
+    rows = [["path", "label", "patient", "split"], [], ["a.png", 0.1, 7, "test"], ["b.png"]]
+    for row in [*rows, ["c.png", None, 8]]:
+        sheet.append(row)
+    sheet["B3"].number_format, sheet["C3"].number_format = "0%", "000"
+    for cells in ("A1:A2", "B1:B2", "C3:C4", "D3:E4"):
+        sheet.merge_cells(cells)
+    book.save(tmp_path / "t.xlsx")
+    assert facts(read_samples(DataSettings(data=tmp_path / "t.xlsx")), tmp_path) == [
+        ("a.png", "10%", "007", "test"),
+        ("b.png", None, "007", "test"),
+        ("c.png", None, "8", "train"),
+    ]
+
+
+def test_ids_that_lost_their_zeros_still_match(read, tmp_path):
+    write_pictures(tmp_path, "scans/0042.png")
+    text = "image id,patient\n42,7\na,007\nb,8\n"
+    assert [(s.path.name, s.patient) for s in read(text)[:2]] == [
+        ("0042.png", "007"),
+        ("a.png", "007"),
+    ]
+    forget_patient(tmp_path, "7.0")
+    assert [sample.patient for sample in read(text, site=tmp_path)] == ["8"]
+
+
+def test_whom_a_version_1_file_forgot_stays_forgotten(read, tmp_path):
+    hashes = [hashlib.sha256(name).hexdigest() for name in (b"007", b"b.png")]
+    stored = {"format": "forgotten patients", "version": 1, "patients": hashes}
+    (tmp_path / "forgotten.json").write_text(json.dumps(stored))
+    samples = read("path,subject\na.png,007\nb.png,8\nc.png,9\n", site=tmp_path)
+    assert [sample.name for sample in samples] == ["c.png"]
+
+
+def test_labels_follow_the_file_and_not_the_spelling_of_its_path(read, tmp_path, capsys):
+    (tmp_path / "link").symlink_to(tmp_path / "tiles")
+    given = {"a.png": "x", str(tmp_path / "b.png"): "y", "LINK\\c.png": "z", "gone.png": "x"}
+    write_labels(tmp_path / "site", given)
+    text = "path,label\n./a.png,old\ntiles/../a.png,old\nb,\ntiles/c.png,\nc.png,\n"
+    assert labels_of(read(text, site=tmp_path / "site")) == ["x", "x", "y", "z", None]
+    assert "labels for 1 image that" in capsys.readouterr().err
+
+
+def test_copies_are_found_by_content(read, tmp_path):
+    shutil.copy(tmp_path / "a.png", tmp_path / "copy.png")
+    for name, last in (("long.bmp", b"1"), ("other.bmp", b"2")):
+        (tmp_path / name).write_bytes(bytes(5000) + last)
+    head = "path,label,split\na.png,x,train\nlong.bmp,x,train\nother.bmp,y,test\n"
+    assert len(read(head + "copy.png,x,train\n")) == 4
+    for row, labels in [("x,test", ["x", "x", "y", None]), ("y,train", [None, "x", "y", None])]:
+        with pytest.raises(TadaError, match=r"row 5: copy.png is .* the same image is a.png"):
+            read(f"{head}copy.png,{row}\n")
+        assert labels_of(read(f"{head}copy.png,{row}\n", copies="unlabel")) == labels
+
+
+def test_other_columns_can_be_had_for_each_sample(read, tmp_path):
+    samples = read("path,label,Scanner,sex\na.png,x, A ,f\n\nb.png,y,B,m\nc.png,x\n", ignore="y")
+    table = DataSettings(data=tmp_path / "t.csv")
+    assert cells_of(samples, table, ["sex", "scanner"]) == [("f", "A"), ("", "")]
+
+
+ROWS = st.lists(
+    st.tuples(
+        st.sampled_from(["a.png", "./a.png", *(f"{n}.png" for n in range(40))]),
+        st.sampled_from(["Fat", "fat", "FAT", "1", "1.0", "01", "", "?", "stroma", "struma"]),
+        st.sampled_from(["", "", "p1", "P1", "7", "007", *"bcdefg"]),
+        st.sampled_from(["", "train", "train", "val"]),
+    ),
+    max_size=8,
+).map(lambda rows: [("b.png", "", "", ""), *rows])
+
+
+@settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(ROWS.flatmap(lambda rows: st.tuples(st.just(rows), st.permutations(rows))))
+def test_the_order_of_the_rows_changes_nothing(read, orders):
+    def outcome(rows):
+        try:
+            samples = read("\n".join(map(",".join, [("path", "label", "patient", "set"), *rows])))
+        except TadaError:
+            return "refused"
+        return sorted((s.name, s.label or "", s.patient, s.split) for s in samples)
+
+    assert outcome(orders[0]) == outcome(orders[1])

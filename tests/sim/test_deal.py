@@ -88,8 +88,9 @@ def datasets(tmp_path_factory):
         "Kather_texture_2016_image_tiles_5000": "01_TUMOR,02_STROMA,03_COMPLEX",
         "NCT-CRC-HE-100K": "ADI,MUC,MUS",
         "lung_colon_image_set/lung_image_sets": "lung_aca,lung_n,lung_scc",
-        "COVID-19_Radiography_Dataset": "Normal/images,COVID/images,Lung_Opacity/images",
-        "OfficeHome/Art": "Pan,Pen,TV",
+        "COVID-19_Radiography_Dataset": "Normal/images,COVID/images,Viral Pneumonia,Lung_Opacity",
+        "OfficeHome/Art": "Pan,Pen,Soda,Speaker,Spoon,Table,Telephone,ToothBrush,"
+        "Toys,Trash_Can,TV,Webcam",
         "OfficeHome/Real World": "Pan,Pen,TV",
     }.items():
         write_pictures(root / folder, *(f"{c}/{n}.png" for c in classes.split(",") for n in "123"))
@@ -106,25 +107,26 @@ def datasets(tmp_path_factory):
         "HAM10000_images_part_1",
         *(f"L{{n}},i{{n}},{dx},{at}" for dx in ("nv", "mel") for at in ("face", "lower extremity")),
     )
+    germs = "Viral/SARS", "Viral/COVID-19", "Bacterial/Streptococcus", "Fungal/Pneumocystis"
     table(
         "covid-chestxray-dataset/metadata.csv",
         "patientid,finding,modality,folder,filename",
         "images",
         *(
             f"{{n}},{f},X-ray,images,i{{n}}.jpg"
-            for f in ("No Finding", "Pneumonia/Viral/SARS", "todo")
+            for f in ("No Finding", "todo", *(f"Pneumonia/{germ}" for germ in germs))
         ),
     )
     header = "id_code,diagnosis"
     table(
-        "DDR/DR_grading.csv", header, "DR_grading/DR_grading", *(f"i{{n}}.jpg,{g}" for g in "013")
+        "DDR/DR_grading.csv", header, "DR_grading/DR_grading", *(f"i{{n}}.jpg,{g}" for g in "0123")
     )
     table("APTOS2019/train.csv", header, "train_images", *(f"i{{n}},{g}" for g in "013"))
     (root / "PCam").mkdir()
     for split in ("train", "test"):
         stem = root / "PCam" / f"camelyonpatch_level_2_split_{split}"
         with h5py.File(f"{stem}_x.h5", "w") as x, h5py.File(f"{stem}_y.h5", "w") as y:
-            x["x"], y["y"] = np.zeros((4, 8, 8, 3), np.uint8), np.array([0, 1, 0, 1])
+            x["x"], y["y"] = np.full((4, 8, 8, 3), len(split), np.uint8), np.array([0, 1, 0, 1])
     (root.parent / "configs" / "papers").mkdir(parents=True)
     return root
 
@@ -132,9 +134,9 @@ def datasets(tmp_path_factory):
 CLASSES = {
     "tada-table2-kather": ("Stroma Tumor", "03_COMPLEX"),
     "tada-table3-ham10000": ("benign malignant", "mel nv"),
-    "tada-table6-fundus": ("0 1", "3"),
+    "tada-table6-fundus": ("0 1 2", "3"),
     "tada-table6-officehome": ("Pan Pen", "TV"),
-    "tada-table6-radiology": ("normal pneumonia", "sars"),
+    "tada-table6-radiology": ("normal pneumonia", "covid-19 pneumocystis sars streptococcus"),
     "ucda-table1-lc25000": ("ADI MUC MUS", "lung_aca lung_n lung_scc"),
     "ucda-table1-nct": ("normal tumour", "ADI MUC MUS"),
     "ucda-table1-pcam": ("ADI MUC MUS", "normal tumour"),

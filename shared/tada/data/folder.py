@@ -1,7 +1,7 @@
 """A folder of images, with a subfolder for each class."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -11,11 +11,10 @@ from tada.data.limits import MAX_SAMPLES
 from tada.data.masks import pannuke
 from tada.data.masks.companions import Companions
 from tada.data.sample import Row, Split
+from tada.data.splits import split_folders
 from tada.data.taxonomy import class_key
 from tada.runtime.errors import TadaError
 
-_SPLITS: dict[str, Split] = {"train": "train", "training": "train"}
-_SPLITS |= dict.fromkeys(("test", "testing", "val", "valid", "validation"), "test")
 _LC25000_LEVELS = {"lung_colon_image_set", "colon_image_sets", "lung_image_sets"}
 _SYSTEM = (".", "~$", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
@@ -43,14 +42,15 @@ def walk(root: Path) -> Iterator[str]:
 def read_folder(root: Path) -> Iterator[Row]:
     """The images and slides below ``root``; where it has none, PanNuke's stacks of patches."""
     root, names = root.absolute(), list(walk(root))
-    rows = _images(root, names)
+    splits = split_folders({name.rpartition("/")[0] for name in names})
+    rows = _images(root, names, splits)
     if first := next(rows, None):
         return chain([first], rows)
     stacks = (name for name in names if name.rpartition("/")[2] == pannuke.IMAGES)
-    return chain(*(pannuke.read_patches(root / name, name, _meaning(name)[1]) for name in stacks))
+    return chain(*(pannuke.read_patches(root / n, n, _meaning(n, splits)[1]) for n in stacks))
 
 
-def _images(root: Path, names: Sequence[str]) -> Iterator[Row]:
+def _images(root: Path, names: Sequence[str], splits: Mapping[str, Split]) -> Iterator[Row]:
     companions = Companions(root, names)
     slides: set[tuple[Path, str]] = set()
     for name in names:
@@ -60,17 +60,16 @@ def _images(root: Path, names: Sequence[str]) -> Iterator[Row]:
             if (path.parent, series) in slides:  # each level of a DICOM slide is a file
                 continue
             slides.add((path.parent, series))
-        label, split = _meaning(name)
+        label, split = _meaning(name, splits)
         place = f"{root.name}/{name}"
         yield Row(name, path, place, label, split=split, masks=companions.masks(name))
 
 
-def _meaning(name: str) -> tuple[str, Split]:
+def _meaning(name: str, splits: Mapping[str, Split]) -> tuple[str, Split]:
     """The first folder that is no split names the class."""
     folders = [part for part in name.split("/")[:-1] if part not in _LC25000_LEVELS]
-    splits = [_SPLITS[part.lower()] for part in folders[:2] if part.lower() in _SPLITS]
-    label = next((part for part in folders if part.lower() not in _SPLITS), "")
-    return label, splits[0] if splits else "train"
+    label = next((part for part in folders if part not in splits), "")
+    return label, "test" if "test" in map(splits.get, folders) else "train"
 
 
 def _is_mask(path: Path) -> bool:

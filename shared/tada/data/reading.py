@@ -1,11 +1,14 @@
 """From a party's settings to its samples."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 
+from tada.data.copies import real_paths, settle_copies
 from tada.data.folder import check_depth, read_folder
 from tada.data.images import dicom, pcam
 from tada.data.images.loading import reading
@@ -21,10 +24,14 @@ from tada.data.slides import annotations
 from tada.data.slides.slide import is_slide, is_whole_slide, open_slide
 from tada.data.slides.tiling import image_zoom, tile_side, tissue_tiles
 from tada.data.tables import edits
-from tada.data.tables.rows import names_masks, read_table
-from tada.data.taxonomy import class_key
+from tada.data.tables.columns import Table
+from tada.data.tables.rows import Where, locator_of, read_table, with_part
+from tada.data.taxonomy import class_key, text_key
 from tada.runtime.console import notices, progress
 from tada.runtime.errors import TadaError
+from tada.runtime.wording import counted
+
+_OF_TABLES = {"columns", "sheet", "images"}
 
 
 def read_samples(
@@ -46,7 +53,7 @@ def read_samples(
     nuclei = task == "nuclei"
     rows = with_tiles(read_rows(settings, masks=nuclei), settings, scale, annotated=not nuclei)
     unlabelled = not (nuclei or any(row.label for row in rows))
-    if unlabelled and _is_table(settings.data) and names_masks(settings):
+    if unlabelled and is_table(settings.data) and Table(settings).names_masks():
         notices.print(
             f"Warning: {settings.data} has no labels, and its `instances` are not read, since the "
             "task is classification. To find nuclei, set `task: nuclei`."
@@ -57,19 +64,26 @@ def read_samples(
 
 def read_to_predict(settings: DataSettings, scale: Scale) -> list[Sample]:
     """Like :func:`read_samples`, but with no labels, so that none can be at fault."""
-    rows = with_tiles(read_rows(settings), settings, scale, annotated=False)
+    rows = with_tiles(read_rows(settings, labels=False), settings, scale, annotated=False)
     return as_samples([row._replace(label="", split="test") for row in rows], settings)
 
 
-def read_rows(settings: DataSettings, *, masks: bool | None = False) -> list[Row]:
+def read_rows(
+    settings: DataSettings, *, masks: bool | None = False, labels: bool = True
+) -> list[Row]:
     """What the table, folder or file lists. A slide is one row.
 
     Args:
         masks: Whether the rows have masks in place of labels; None for whichever the data has.
+        labels: Whether a table's labels and splits are needed.
     """
     data = settings.data
     if not data.exists():
         raise TadaError(f"{data}: there is no such file or folder.")
+    if not is_table(data) and (
+        keys := settings.model_dump(include=_OF_TABLES, exclude_defaults=True)
+    ):
+        raise TadaError(f"{data} is no table, so `{min(keys)}` does nothing. Take it out.")
     if files := pcam.patch_files(data):
         listed: Iterable[Row] = _chosen(chain(*map(pcam.read_patches, files)), settings)
     elif data.is_dir():
@@ -80,13 +94,13 @@ def read_rows(settings: DataSettings, *, masks: bool | None = False) -> list[Row
         drawn = drawing_beside(data.absolute())
         listed = [Row(data.name, data.absolute(), data.name, masks=Masks(drawn) if drawn else None)]
     else:
-        masks = names_masks(settings) if masks is None else masks
-        listed = read_table(settings, masks=masks)
+        masks = Table(settings).names_masks() if masks is None else masks
+        listed = read_table(settings, masks=masks, labels=labels)
     rows = _at_most(listed, data)
     if masks is None:  # The GeoJSON beside a slide may as well label its tiles.
         masks = any(row.masks and not is_slide(row.path) for row in rows)
     if masks:
-        if _is_table(data) and any(row.label for row in rows) and not any(r.masks for r in rows):
+        if is_table(data) and any(row.label for row in rows) and not any(r.masks for r in rows):
             notices.print(
                 f"Warning: {data} has no `instances`, so no nucleus is annotated. Its `label` is "
                 "not read, since the task is nuclei."
@@ -141,28 +155,25 @@ def as_samples(
     if settings.data.is_dir():
         names = {*known, *settings.classes, *settings.synonyms, *NO_LABEL}
         check_depth(settings.data, rows, set(map(class_key, names)))
-    ignored = set(map(class_key, settings.ignore))
-    left_out = {label for label in {row.label for row in rows} if class_key(label) in ignored}
-    is_forgotten = edits.forgotten(site)
-    rows = [row for row in rows if row.label not in left_out and not is_forgotten(_patient(row))]
+    spellings = Spellings(settings, known)
+    given = _labels_given(rows, settings, site) if site and not masks else {}
+    to_train = any(row.split == "train" for row in rows)
+    to_check = (settings.ignore or settings.synonyms) and to_train and not masks
+    if to_check and not any(map(is_whole_slide, rows)):  # whose tiles may have other labels
+        spellings.check_settings({row.label for row in rows}.union(given.values()))
+    is_ignored, is_forgotten = cache(spellings.is_ignored), edits.forgotten(site)
+    rows = [
+        row._replace(label=given[index]) if index in given else row
+        for index, row in enumerate(rows)
+        if not (is_ignored(row.label) or is_ignored(given.get(index, "")))
+        and not (is_forgotten(_patient(row)) or is_forgotten(_image(row)))
+    ]
     if not rows:
         raise TadaError(f"{settings.data}: every image is ignored, or of a forgotten patient.")
-    given = edits.read_labels(site) if site and not masks else {}
-    given = {row.name: given[row.name] for row in rows if row.name in given and row.split != "test"}
-    rows = [row._replace(label=given[row.name]) if row.name in given else row for row in rows]
-    classes = Spellings(settings, known).of(rows, meant=sorted(set(given.values())))
-    firsts: dict[str, Row] = {}
-    samples = []
-    for row in rows:
-        patient = _patient(row)
-        first = firsts.setdefault(class_key(patient) if row.patient else patient, row)
-        if row.patient and first.split != row.split:
-            raise TadaError(
-                f'{row.place}: patient "{patient}" is in {row.split} here and in {first.split} at '
-                f"{first.place}, which would flatter the scores. Put each patient in one split."
-            )
-        samples.append(_sample(row, classes[row.label], _patient(first)))
-    _check_repeats(samples)
+    classes = spellings.of(rows, meant={row.label for row in rows}.intersection(given.values()))
+    patients = _patients(rows)
+    samples = [_sample(row, classes[row.label], patients.get(row.patient)) for row in rows]
+    samples = settle_copies(samples, unlabel=settings.copies == "unlabel")
     return with_classes(samples, settings, known) if masks else samples
 
 
@@ -172,24 +183,66 @@ def zoomed_samples(samples: list[Sample], settings: DataSettings, scale: Scale) 
     return samples if zoom == 1 else [replace(sample, zoom=zoom) for sample in samples]
 
 
-def _is_table(data: Path) -> bool:
+def is_table(data: Path) -> bool:
     patches = suffix(data.name) == ".npy" or pcam.patch_files(data)
     return not (data.is_dir() or patches or is_image(data))
 
 
-def _sample(row: Row, label: str | None, patient: str) -> Sample:
+def _sample(row: Row, label: str | None, patient: str | None) -> Sample:
     name, path, place, _, stated, split, part, _, problem, masks = row
+    patient = patient or _image(row)
     return Sample(name, path, label, patient, split, place, bool(stated), part, problem, masks)
+
+
+def _labels_given(rows: Sequence[Row], settings: DataSettings, site: Path) -> dict[int, str]:
+    """The labels of ``labels.csv`` by training row, however either spells the image's path."""
+    if not (given := edits.read_labels(site)):
+        return {}
+    real, locator = real_paths(), locator_of(settings)
+    named = {row.name: (row.path, row.part) for row in rows if row.name in given}
+    by_file = {}
+    for name in sorted(given, key=named.__contains__):  # the table's own spelling has the last word
+        file, part = with_part(name)
+        path, part = named.get(name) or (locator.find(file, edits.LABELS), part)
+        by_file[real(path), part] = name
+    found = {i: typed for i, r in enumerate(rows) if (typed := by_file.get((real(r.path), r.part)))}
+    if lost := sorted(set(by_file.values()) - set(found.values())):
+        notices.print(
+            f"Warning: {site / edits.LABELS} has labels for {counted(len(lost), 'image')} that "
+            f"{settings.data} does not list, such as {lost[0]}. They are not used."
+        )
+    return {index: given[name] for index, name in found.items() if rows[index].split != "test"}
+
+
+def _patients(rows: Sequence[Row]) -> dict[str, str]:
+    """One spelling for each patient's id. Refuses a patient who is in both splits."""
+    firsts: dict[str, Row] = {}
+    spellings = defaultdict(list)
+    for (patient, split), row in {(r.patient, r.split): r for r in reversed(rows)}.items():
+        if not patient:
+            continue
+        spellings[key := class_key(patient)].append(patient)
+        if (other := firsts.setdefault(key, row)).split != split:
+            first, row = sorted((row, other), key=rows.index)
+            alias = f' (as "{first.patient}")' if first.patient != row.patient else ""
+            raise TadaError(
+                f'{row.place}: patient "{row.patient}" is in {row.split} here and in {first.split} '
+                f"at {first.place}{alias}, which would flatter the scores. Put each patient in one "
+                "split, and give two patients ids that differ in more than case or zeros."
+            )
+    for ids in (ids for ids in spellings.values() if ids[1:] and len({*map(text_key, ids)}) > 1):
+        notices.print(f"Warning: the ids {' and '.join(sorted(ids))} are taken for one patient.")
+        break
+    return {patient: min(ids) for ids in spellings.values() for patient in ids}
 
 
 def _chosen(rows: Iterable[Row], settings: DataSettings) -> Iterator[Row]:
     """Apply ``where`` to data that is no table."""
     if settings.where.keys() - {"label", "split"}:
         raise TadaError(f"{settings.data} is no table, so `where` can name only label and split.")
-    allowed = {field: set(map(class_key, values)) for field, values in settings.where.items()}
-    for row in rows:
-        if all(class_key(getattr(row, field)) in keys for field, keys in allowed.items()):
-            yield row
+    where = Where(settings)
+    yield from (row for row in rows if where.allows({"label": row.label, "split": row.split}))
+    where.check()
 
 
 def _at_most(rows: Iterable[Row], data: Path) -> list[Row]:
@@ -207,7 +260,11 @@ def _with_patient(row: Row) -> Row:
 
 def _patient(row: Row) -> str:
     """An image whose patient is unknown is a patient of its own, and so is a whole slide."""
-    return row.patient or (row.name.rpartition("#")[0] if isinstance(row.part, tuple) else row.name)
+    return row.patient or _image(row)
+
+
+def _image(row: Row) -> str:
+    return row.name.rpartition("#")[0] if isinstance(row.part, tuple) else row.name
 
 
 def _tiles(row: Row, scale: Scale, settings: DataSettings, annotated: bool) -> list[Row]:
@@ -227,17 +284,3 @@ def _tiles(row: Row, scale: Scale, settings: DataSettings, annotated: bool) -> l
         row._replace(name=f"{row.name}#{tile}", part=tile, label=label if regions else row.label)
         for tile, label in tiles.items()
     ]
-
-
-def _check_repeats(samples: Sequence[Sample]) -> None:
-    """An image may be listed twice, but not in both splits or as two classes."""
-    firsts: dict[tuple[str, object], Sample] = {}
-    for sample in samples:
-        first = firsts.setdefault((str(sample.path), sample.part), sample)
-        if first.split != sample.split:
-            clash = f"is in {sample.split} here and in {first.split}"
-        elif sample.split == "train" and first.label and sample.label not in (None, first.label):
-            clash = f'is "{sample.label}" here and "{first.label}"'
-        else:
-            continue
-        raise TadaError(f"{sample.place}: {sample.name} {clash} at {first.place}. Delete one row.")

@@ -1,8 +1,9 @@
 """Where a party's data is, and how to read it."""
 
-from typing import Annotated, Any, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from tada.data.taxonomy import class_key
 from tada.runtime.settings import ConfigPath, Settings
@@ -17,12 +18,16 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 
 
 class Columns(Settings):
-    """The table's own names for the columns, where they are not among the usual ones."""
+    """The table's own names for the columns, where they are not among the usual ones.
+
+    An empty list says that the table has no such column.
+    """
 
     path: str | None = None
-    label: str | None = None
-    patient: str | None = None
-    split: str | None = None
+    label: Names | None = None
+    """One column; or one for each class, which holds 1 or 0."""
+    patient: Annotated[Names, Field(max_length=1)] | None = None
+    split: Annotated[Names, Field(max_length=1)] | None = None
     annotations: str | None = None
     instances: str | None = None
     classes: str | None = None
@@ -47,6 +52,8 @@ class DataSettings(Settings):
     """For a class, the other names that it has in this data."""
     ignore: Names = ()
     """Labels whose images are left out."""
+    copies: Literal["refuse", "unlabel"] = "refuse"
+    """What to do about one image that is in both splits, or has two labels."""
     mpp: PositiveFloat | None = None
     """Microns per pixel of the model's source images, in place of what the package says."""
     slide_mpp: PositiveFloat | None = None
@@ -66,3 +73,8 @@ class DataSettings(Settings):
                 if (first := meanings.setdefault(class_key(other), name)) != name:
                     raise ValueError(f'synonyms: "{other}" stands for both "{first}" and "{name}"')
         return self
+
+    @property
+    def root(self) -> Path:
+        """The folder that the names of the images start from."""
+        return self.data if self.data.is_dir() else self.images or self.data.parent

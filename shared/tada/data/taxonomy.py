@@ -1,5 +1,6 @@
 """How the source's classes relate to the classes that sites label."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Self
@@ -9,10 +10,29 @@ from pydantic import model_validator
 from tada.runtime.errors import did_you_mean
 from tada.runtime.settings import Settings
 
+_TYPOGRAPHY = str.maketrans(
+    "\u2010\u2013\u2014\u2212\u2018\u2019", "----''", "\u00ad\u200b\u200e\u200f\u2060\ufeff"
+)
+"""The dashes and apostrophes that office programs put in, and marks that cannot be seen."""
+
+_WHOLE_NUMBER = re.compile(r"(-?)0*(0|[1-9][0-9]*)(?:[.,]00?)?")
+
+
+def text_key(name: str) -> str:
+    """A name without its case, its spare spaces and the form of its accents."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
 
 def class_key(name: str) -> str:
-    """What a class name is compared by: ``Tumor`` and ``tumor `` have one key."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    """What labels and ids are compared by, so that a pass through Excel or pandas is harmless.
+
+    >>> class_key("Tumor") == class_key("tumor ") and class_key("007") == class_key("7.0")
+    True
+    """
+    key = text_key(name)
+    if not key.isascii():
+        key = text_key(key.translate(_TYPOGRAPHY))
+    return number[1] + number[2] if (number := _WHOLE_NUMBER.fullmatch(key)) else key
 
 
 class Taxonomy(Settings):
@@ -33,7 +53,7 @@ class Taxonomy(Settings):
                 raise ValueError(f'"{parent}" has parts but is not a source class.{hint}')
             if not parts:
                 raise ValueError(f'"{parent}" has an empty list of parts')
-        keys = [class_key(name) for name in self.leaves]
+        keys = [text_key(name) for name in self.leaves]
         for name, key in zip(self.leaves, keys, strict=True):
             if keys.count(key) > 1:
                 raise ValueError(f'"{name}" stands in two places')

@@ -92,7 +92,7 @@ class _Loader(yaml.SafeLoader):
 
 
 for _tag in ("bool", "int", "float", "timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: str(node.value))
 _Loader.add_constructor("tag:yaml.org,2002:null", lambda _, node: _Null(node.value) or None)
 
 

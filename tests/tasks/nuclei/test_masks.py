@@ -136,7 +136,7 @@ def test_consep_as_downloaded():
         for kind in ("Images", "Overlay", "Labels"):
             Path("CoNSeP", split, kind).mkdir(parents=True)
         for kind in ("Images", "Overlay"):
-            Image.open("a.png").save(f"CoNSeP/{split}/{kind}/1.png")
+            Image.new("RGB", (30, 20), (len(split), 0, 0)).save(f"CoNSeP/{split}/{kind}/1.png")
         types = np.choose(CLASSES, [0, 4, 2 if split == "Train" else 7])
         savemat(
             f"CoNSeP/{split}/Labels/1.mat", {"inst_map": 1.0 * INSTANCES, "type_map": 1.0 * types}

@@ -9,7 +9,6 @@ from tada.data.masks import drawn, read_masks
 from tada.data.sample import Masks, Row, Sample, Tile, UnreadableImage
 from tada.data.settings import DataSettings
 from tada.data.slides.slide import is_whole_slide, open_slide
-from tada.data.taxonomy import class_key
 from tada.runtime.console import notices, progress
 from tada.runtime.errors import TadaError
 from tada.runtime.wording import counted
@@ -28,14 +27,15 @@ def with_classes(
             opened.append(_opened(sample, settings))
             advance(1)
     _warn_of_blank_classes(opened)
-    ignored = set(map(class_key, settings.ignore))
+    spelled = Spellings(settings, known)
+    spelled.check_settings({name for _, names in opened for name in names})
 
     def rows() -> Iterator[Row]:
         for sample, names in opened:
-            for name in (name for name in names if name and class_key(name) not in ignored):
+            for name in (name for name in names if name and not spelled.is_ignored(name)):
                 yield Row(sample.name, sample.path, sample.place, name, split=sample.split)
 
-    classes = Spellings(settings, known).of(list(rows()), meant=())
+    classes = spelled.of(list(rows()), meant=())
     _refuse_bare_numbers(classes.values(), settings, known)
     settled = []
     for sample, names in opened:

@@ -7,7 +7,7 @@ from pathlib import Path
 from tada.data.settings import DataSettings
 from tada.data.tables.rows import read_table
 from tada.data.tables.spreadsheet import write_csv
-from tada.data.taxonomy import class_key
+from tada.data.taxonomy import class_key, text_key
 from tada.runtime.files import Format
 
 LABELS = "labels.csv"
@@ -29,14 +29,15 @@ def write_labels(site: Path, labels: Mapping[str, str]) -> None:
 
 def forget_patient(site: Path, patient: str) -> None:
     """Leave ``patient`` out of the site's data from now on. Only a hash of the id is kept."""
-    hashes = _hashes(site) | {_hash(patient)}
+    hashes = _hashes(site) | {_hash(class_key(patient))}
     _FORGOTTEN.write_json(site / FORGOTTEN, {"patients": sorted(hashes)}, private=True)
 
 
 def forgotten(site: Path | None) -> Callable[[str], bool]:
     """The test of whether the site has forgotten a patient."""
     hashes = _hashes(site) if site else set()
-    return lambda patient: bool(hashes) and _hash(patient) in hashes
+    keys = (class_key, text_key)  # version 1 files may hold the hash of 007, and not of 7
+    return lambda patient: bool(hashes) and any(_hash(key(patient)) in hashes for key in keys)
 
 
 def _hashes(site: Path) -> set[str]:
@@ -44,5 +45,5 @@ def _hashes(site: Path) -> set[str]:
     return set(_FORGOTTEN.read_json(path)["patients"]) if path.exists() else set()
 
 
-def _hash(patient: str) -> str:
-    return hashlib.sha256(class_key(patient).encode(errors="backslashreplace")).hexdigest()
+def _hash(key: str) -> str:
+    return hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()

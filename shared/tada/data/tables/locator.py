@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tada.data.folder import walk
 from tada.data.kinds import SUFFIXES, suffix
+from tada.data.taxonomy import class_key
 from tada.runtime.errors import TadaError
 
 _WINDOWS_ROOT = re.compile(r"[A-Za-z]:[\\/]|\\\\")
@@ -64,7 +65,7 @@ class Locator:
         return self._listings[folder]
 
     def _by_name(self, name: str, place: str) -> Path | None:
-        if not (found := self._names.get(_folded(name))):
+        if not (found := self._names.get(_folded(name)) or self._names.get(f"/{class_key(name)}")):
             return None
         first, *copies = found
         for copy in copies:
@@ -80,6 +81,8 @@ class Locator:
                 path = self._root / relative
                 names[_folded(path.name)].append(path)
                 names[_folded(path.stem)].append(path)
+                if path.stem.isdecimal():  # for the cell 007 that Excel has made 7
+                    names[f"/{class_key(path.stem)}"].append(path)
         return names
 
 

@@ -7,7 +7,9 @@ import re
 import warnings
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,9 +23,12 @@ from tada.runtime.files import replacing
 Grid = Callable[[], Iterator[list[str]]]
 """Reads rows of cells, from the first row on each call."""
 
+SEPARATORS = ",;\t|"
 _EXCEL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _WORKBOOK_FAULTS = (zipfile.BadZipFile, zlib.error, LookupError, TypeError, ValueError, SyntaxError)
 _FORMULA = re.compile(r"'*\s*[=+@-]")
+_KEPT_AS_TEXT = re.compile(r'="([^"]*)"')
+_MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 _HARMLESS = re.compile(r"'*([+-]+|-\d+(\.\d+)?)")
 
 
@@ -42,8 +47,10 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
 
 
 def as_typed(cell: str) -> str:
-    """A cell without the spaces around it, and without the mark of :func:`write_csv`."""
+    """A cell without the spaces around it, :func:`write_csv`'s mark, or that of ``="007"``."""
     cell = cell.strip()
+    if cell.startswith("=") and (text := _KEPT_AS_TEXT.fullmatch(cell)):
+        return text[1].strip()
     return cell[1:] if cell.startswith("'") and _is_formula(cell) else cell
 
 
@@ -75,7 +82,8 @@ def read_grids(path: Path) -> dict[str, Grid]:
         raise TadaError(
             f'{path} is no table or image that TADA reads. Save a table as "CSV UTF-8" or .xlsx.'
         )
-    return {mark: partial(_csv_rows, path, text.output(), mark) for mark in ",;\t|"}
+    lines = text.output() + b"\n"  # so that a quote left open in the last row shows too
+    return {mark: partial(_csv_rows, path, lines, mark) for mark in SEPARATORS}
 
 
 def check_size(path: Path, size: int) -> None:
@@ -86,12 +94,13 @@ def check_size(path: Path, size: int) -> None:
 def _csv_rows(path: Path, text: bytes, separator: str) -> Iterator[list[str]]:
     lines = io.TextIOWrapper(io.BytesIO(text), "utf-8-sig", newline="")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    number = 1
     try:
-        yield from reader
+        for cells in reader:
+            yield cells
+            number += 1
     except csv.Error as error:
-        raise TadaError(
-            f"{path}, line {reader.line_num}: {error}. Look for an unclosed quote above."
-        ) from error
+        raise TadaError(f"{path}, row {number}: {error}. Look for an unclosed quote.") from error
 
 
 def _sheets(path: Path) -> dict[str, Grid]:
@@ -111,12 +120,46 @@ def _sheets(path: Path) -> dict[str, Grid]:
 
 
 def _sheet_rows(path: Path, sheet: Any) -> Iterator[list[str]]:
+    """A merged cell stands in each of its rows, in its first column."""
     sheet.reset_dimensions()  # some programs state a smaller range than they fill
     try:
-        for row in sheet.iter_rows(values_only=True):
-            yield ["" if cell is None else str(cell) for cell in row]
+        starts = _merged_cells(sheet)
+        held: dict[int, tuple[str, int]] = {}
+        for number, row in enumerate(sheet.iter_rows(), 1):
+            cells = list(map(_as_shown, row))
+            for column, last in starts.get(number, ()):
+                held[column] = "".join(cells[column : column + 1]), last
+            held = {column: merged for column, merged in held.items() if number <= merged[1]}
+            for column, (text, _) in held.items():
+                cells += [""] * (column + 1 - len(cells))
+                cells[column] = text
+            yield cells
     except _WORKBOOK_FAULTS as error:
         raise _damaged(path, error) from error
+
+
+def _merged_cells(sheet: Any) -> dict[int, list[tuple[int, int]]]:
+    """Each one's column and last row, by its first row. openpyxl skips them when it streams."""
+    from openpyxl.utils import range_boundaries
+
+    starts = defaultdict(list)
+    with sheet._get_source() as xml:
+        for cells in _MERGED.findall(xml.read()):
+            column, first, _, last = range_boundaries(cells.decode())
+            starts[first].append((column - 1, last))
+    return starts
+
+
+def _as_shown(cell: Any) -> str:
+    """Excel keeps the zeros of 007 and the sign of 10% in the cell's format."""
+    if type(value := cell.value) in (int, float):
+        if cell.number_format.endswith("%"):
+            return f"{value * 100:g}%"
+        if set(cell.number_format) == {"0"}:
+            return str(value).zfill(len(cell.number_format))
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return "" if value is None else str(value)
 
 
 def _damaged(path: Path, error: Exception) -> TadaError:

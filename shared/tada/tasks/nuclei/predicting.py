@@ -35,7 +35,7 @@ _MASK_ENDING = re.compile(r"[-_](ids|instances|classes|masks?)$", re.IGNORECASE)
 
 def read_inputs(settings: DataSettings, scale: Scale) -> list[Sample]:
     """The images and whole slides of the data, but for masks and earlier predictions."""
-    rows = [row._replace(label="", split="test") for row in read_rows(settings)]
+    rows = [row._replace(label="", split="test") for row in read_rows(settings, labels=False)]
     if settings.data.is_dir():
         folders = {row.path.parent for row in rows}
         written = {folder for folder in folders if (folder / LEGEND_NAME).exists()}
