@@ -79,7 +79,8 @@ def set_up(scenario: Scenario, out: Path, cache: Path) -> dict[str, list[str | P
     commands: dict[str, list[str | Path]] = {"coordinator": [BIN / "tada-server", "run", fed]}
     for site in scenario.sites:
         home, kit = out / site.name, out / f"{site.name}.kit"
-        call(client, "init", home, "--name", site.name, "--data", site.data, cached)
+        shared = f"--set=classes={json.dumps(site.classes)}"
+        call(client, "init", home, "--name", site.name, "--data", site.data, cached, shared)
         call(server, "enroll", fed, home / "request.json", "--out", kit)
         call(client, "join", kit, "--site", home / "config.yaml")
         commands[site.name] = [BIN / "tada-client", "--site", home / "config.yaml"]

@@ -44,7 +44,7 @@ def main() -> None:
     for number in range(options.sites):
         name, original = f"site-{number + 1}", scenario.sites[number % len(scenario.sites)]
         table = thinned(original.data, out / f"tables/{name}.csv", options.images, rng)
-        sites.append({"name": name, "data": str(table)})
+        sites.append({"name": name, "data": str(table), "classes": original.classes})
     cache = (options.cache or out / "cache").absolute()
     values = scenario.model_dump(mode="json", exclude_unset=True)
     (path := out / "scenario.yaml").write_text(json.dumps(values | {"sites": sites}))

@@ -39,6 +39,7 @@ def write_sites(
     scenario = {
         "name": "synthetic tiles",
         "source": {"data": "source.csv"},
+        "classes": [synthetic.NEW_CLASS],
         "sites": [{"name": name, "data": f"{name}.csv"} for name in names],
         "model": TINY_MODEL,
     }

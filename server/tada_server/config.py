@@ -5,12 +5,15 @@ from pathlib import Path
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from tada.federation.connection import CoordinatorConnection
+from tada.federation.messages import Classes
 from tada.federation.privacy.settings import Privacy
 from tada.recipe import Recipe
 from tada.runtime.settings import ConfigPath
 
 
 class CoordinatorConfig(Recipe):
+    classes: Classes = ()
+    """New classes that every site with labels for them shares, without listing them itself."""
     privacy: Privacy = Privacy()
     """The keys that are written here are demanded of every site, where they are stricter."""
     deadline: PositiveFloat = 300

@@ -49,7 +49,8 @@ def lay_out(scenario: Scenario, out: Path) -> tuple[CoordinatorConfig, list[Path
         Registry(folder).enroll(identity.member)
         configs.append(home / "config.yaml")
         write_whole(configs[-1], _site_config(scenario, site, cache))
-    return CoordinatorConfig(**dict(scenario.recipe()), privacy=scenario.privacy), configs
+    recipe = dict(scenario.recipe())
+    return CoordinatorConfig(**recipe, classes=scenario.classes, privacy=scenario.privacy), configs
 
 
 def source_samples(scenario: Scenario) -> list[Sample] | None:

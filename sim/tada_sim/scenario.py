@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from tada.data import DataSettings
+from tada.federation.messages import Classes
 from tada.federation.privacy.settings import Privacy
 from tada.federation.vectors import MAX_SITES
 from tada.recipe import Recipe
@@ -24,6 +25,8 @@ class Scenario(Recipe):
     sites: Annotated[tuple[SiteSettings, ...], Field(max_length=MAX_SITES)] = ()
     deal: Deal | None = None
     """In place of ``sites``: a labelled set to deal out to simulated sites."""
+    classes: Classes = ()
+    """The new classes that the coordinator publishes."""
     privacy: Privacy = Privacy()
     """The coordinator's demand, and the default of every site."""
     cache: ConfigPath | None = None

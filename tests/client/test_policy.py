@@ -22,7 +22,7 @@ def rows(label, images, patients, split="train"):
 
 
 TRAIN = rows("common", 5, 5) + rows("rare", 30, 4) + rows("secret", 9, 9)
-POLICY = Policy(Privacy(private_classes=("Secret ",), max_norm=10), TRAIN)
+POLICY = Policy(Privacy(private_classes=("Secret ",), max_norm=10), TRAIN, listed=CLASSES)
 UPDATE = Update(
     deltas={"class/head": np.ones((3, 4)), "adapter": np.array([[30.0, 40.0], [3.0, 4.0]])},
     weight=2,
@@ -33,13 +33,13 @@ UPDATE = Update(
 
 
 def test_a_small_or_private_class_is_not_named():
-    names, withheld = POLICY.names(known=(), declared=CLASSES)
+    names, withheld = POLICY.names()
     assert names == ("common",)
     assert withheld == ('labels of "rare": fewer than 5 patients', 'labels of "secret": private')
 
 
 def test_a_label_of_a_test_row_names_no_class():
-    assert Policy(Privacy(), rows("common", 9, 9, "test")).names((), ()) == ((), ())
+    assert Policy(Privacy(), rows("common", 9, 9, "test"), listed=CLASSES).names() == ((), ())
 
 
 def test_rows_of_small_and_private_classes_are_withheld_and_long_rows_bounded():
@@ -51,15 +51,26 @@ def test_rows_of_small_and_private_classes_are_withheld_and_long_rows_bounded():
     assert "the part of adapter beyond a norm of 10" in screened.withheld
 
 
-def test_an_update_that_rests_on_few_patients_is_withheld_whole():
-    screened = POLICY.update(replace(UPDATE, patients=4), CLASSES)
-    assert screened.arrays == {}
-    assert "the whole update: fewer than 5 patients" in screened.withheld
+def test_a_site_that_holds_back_its_update_does_not_count_towards_the_sum():
+    with pytest.raises(Declining, match="patients"):
+        POLICY.update(replace(UPDATE, patients=4), CLASSES)
+    with pytest.raises(Declining, match="patients"):
+        Policy(Privacy(), TRAIN).update(replace(UPDATE, patients=0), CLASSES)
+
+
+def test_unreadable_images_count_for_nothing():
+    policy = Policy(Privacy(), rows("common", 6, 6), listed=CLASSES, unreadable={0, 1})
+    assert policy.names()[0] == ()
+    assert not policy.has_enough_patients()
+    test = rows("common", 6, 6, "test")
+    predictions = {"s": Predictions(CLASSES, np.eye(3)[[0] * 6], *np.zeros((3, 6)))}
+    assert Policy(Privacy(), test, unreadable={0}).scores(predictions, CLASSES).arrays
+    assert not Policy(Privacy(), test, unreadable={0, 1}).scores(predictions, CLASSES).arrays
 
 
 def test_a_site_with_few_patients_or_a_broken_update_joins_no_sum():
     with pytest.raises(Declining, match="patients"):
-        Policy(Privacy(), rows("rare", 30, 4)).update(UPDATE, CLASSES)
+        Policy(Privacy(), rows(None, 30, 4)).update(UPDATE, CLASSES)
     with pytest.raises(Declining, match="values"):
         POLICY.update(replace(UPDATE, deltas={"adapter": np.array([np.nan])}), CLASSES)
 
@@ -76,7 +87,7 @@ def test_scores_show_nothing_of_small_and_private_classes():
 
 def test_under_differential_privacy_the_names_do_not_depend_on_the_data():
     for samples in (TRAIN, TRAIN[:3], []):
-        assert Policy(Privacy(epsilon=1), samples).names((), ("rare",))[0] == ("rare",)
+        assert Policy(Privacy(epsilon=1), samples, listed=["rare"]).names()[0] == ("rare",)
 
 
 def test_differential_privacy_refuses_images_without_a_patient_unless_declared():
@@ -138,12 +149,12 @@ def test_the_way_out_is_closed_to_whatever_is_not_listed(tmp_path, reply):
     assert [entry.tensors for entry in read_ledger(tmp_path)] == [{"w": (2,)}]
 
 
-def test_labels_that_may_be_patients_are_not_named_unless_declared():
-    train = rows("Doe_Jane_1961", 6, 6) + rows("polyp", 6, 6)
-    assert Policy(Privacy(), train).names((), ())[0] == ("polyp",)
-    assert len(Policy(Privacy(), train, ["doe_jane_1961"]).names((), ())[0]) == 2
-    many = [row for letter in "abcdefghijklm" for row in rows(letter, 6, 6)]
-    assert Policy(Privacy(), many).names((), ())[0] == ()
+def test_only_a_listed_class_is_named_and_in_the_lists_spelling():
+    train = rows("Jane Doe", 6, 6) + rows("POLYP", 6, 6) + rows("fat", 6, 6)
+    assert Policy(Privacy(), train).names()[0] == ()
+    policy = Policy(Privacy(), train, known=["Fat"], listed=["polyp", "unseen"])
+    assert policy.names()[0] == ("polyp",)
+    assert policy.withheld_classes() == {"Jane Doe": "not listed under `classes`"}
 
 
 def test_a_mistyped_private_class_is_refused():

@@ -13,7 +13,7 @@ from conftest import TINY
 from deploy.federation import BIN, Federation, client, server, wait_until
 from deploy.proxy import connect_proxy
 
-from tada.data.synthetic import write_scenario
+from tada.data.synthetic import NEW_CLASS, write_scenario
 from tada.federation.trust import Registry
 from tada_client.outgoing.ledger import read_ledger
 from tada_server.rounds.checkpoint import Checkpoint
@@ -35,6 +35,7 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def federation(tmp_path_factory, data):
     settings = f"model={TINY['model']}", f"rounds={ROUNDS}", f"seed={SEED}"
+    settings += (f"classes=[{NEW_CLASS}]",)
     with Federation(tmp_path_factory.mktemp("runs"), *settings) as federation:
         server("prepare", federation.folder, "--data", data / "source.csv")
         for name in SITES:

@@ -16,7 +16,7 @@ def make(tmp_path_factory):
     lay_out(load_scenario(path), root / "first")
     values = yaml.safe_load(path.read_text())
     values["prepared"] = "first/coordinator/package.safetensors"
-    entries = [*values["sites"], {"name": "site-4", "data": "site-1.csv"}]
+    entries = [*values["sites"], values["sites"][0] | {"name": "site-4"}]
 
     def build(*overrides, sites=4, own=None, **settings):
         chosen = [entry | (own or {}).get(entry["name"], {}) for entry in entries[:sites]]

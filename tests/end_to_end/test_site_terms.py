@@ -1,13 +1,15 @@
 """Runs in which a site's privacy settings decide what leaves it."""
 
 import logging
+import re
+from contextlib import suppress
 
 import numpy as np
 import pytest
 import yaml
-from end_to_end.rig import THREE, Killed, same_state
+from end_to_end.rig import FOUR, THREE, Killed, same_state
 
-from tada.data.synthetic import NEW_CLASS
+from tada.data.synthetic import NEW_CLASS, SITE_STAINS, write_folder
 from tada.federation import messages as m
 from tada.federation.updates import NOISY_SUMS
 from tada.runtime.errors import TadaError
@@ -42,6 +44,55 @@ def test_a_private_class_is_never_named_and_still_trains_the_sites_own_model(mak
     assert f",{NEW_CLASS},".encode() in rig.predictions("site-1")
     held = {note for entry in read_ledger(rig.sites["site-1"].folder) for note in entry.withheld}
     assert f'labels of "{NEW_CLASS}": private' in held
+
+
+def test_folders_named_after_patients_stay_at_the_site(make, tmp_path, caplog):
+    write_folder(tmp_path, {NEW_CLASS: 12}, labelled=6, stain=SITE_STAINS["site-1"], size=32)
+    (tmp_path / NEW_CLASS).rename(tmp_path / "Jane Doe")
+    rig = make("rounds=1", own={"site-4": {"data": str(tmp_path)}})
+    assert rig.federate().history[1].sites == FOUR
+    assert not any(b"Jane" in data for _, data in rig.received)
+    assert b"Jane" not in rig.predictions("site-1")
+    assert b",Jane Doe," in rig.predictions("site-4")
+    assert re.search('site-4: These labels stay .*"Jane Doe".*`classes:`', caplog.text)
+    assert "masking cannot hide" not in caplog.text
+
+
+def test_a_class_is_shared_where_the_site_or_the_coordinator_lists_it(make, caplog):
+    def named(*overrides):
+        rig = make("rounds=1", *overrides, sites=3, own={"site-2": {"classes": []}})
+        told = []
+
+        def between(name, request, deliver):
+            if isinstance(request, m.Round):
+                told.append("site-1: No other site has named" in caplog.text)
+            return deliver()
+
+        caplog.clear()
+        rig.between = between
+        rig.federate()
+        notes = (
+            note for entry in read_ledger(rig.sites["site-2"].folder) for note in entry.withheld
+        )
+        names = [reply.classes for _, reply in sorted(rig.replies(m.Names))]
+        return names, told[0], any("not listed" in note for note in notes)
+
+    assert named() == ([(NEW_CLASS,), (), ()], True, True)
+    assert named(f"classes=[{NEW_CLASS}]") == ([(NEW_CLASS,), (NEW_CLASS,), ()], False, False)
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_sites_whose_images_are_mostly_unreadable_do_not_make_up_a_sum(make, tmp_path, damaged):
+    files = list(write_folder(tmp_path, {NEW_CLASS: 12}, labelled=0, size=32))
+    for file in files[3:]:
+        file.write_bytes(b"no image") if damaged else file.unlink()
+    (table := tmp_path / "table.csv").write_text("\n".join(["path", *map(str, files)]))
+    rig = make("rounds=1", sites=3, own={name: {"data": str(table)} for name in THREE[1:]})
+    with suppress(TadaError):
+        rig.federate()
+    assert not rig.replies(m.Vector)
+    reasons = {name: reply.reason for name, reply in rig.replies(m.Declined)}
+    assert reasons == dict.fromkeys(THREE[1:], "patients")
 
 
 def test_scores_leave_only_where_enough_sites_add_theirs(make):

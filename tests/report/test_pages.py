@@ -18,7 +18,9 @@ PAGES = ["report.html", "sites/site-1/report.html", "coordinator/report.html"]
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
-    scenario = synthetic.write_scenario(folder, TINY | {"name": NEW}, train=28, test=10)
+    scenario = synthetic.write_scenario(
+        folder, TINY | {"name": NEW, "classes": [NEW]}, train=28, test=10
+    )
     for table in folder.glob("site-*.csv"):
         table.write_text(table.read_text().replace(synthetic.NEW_CLASS, NEW), encoding="utf-8")
     (folder / "site-1/synthetic-0151.png").write_text("a test image that cannot be read")

@@ -32,6 +32,7 @@ def init(
     from tada.federation.trust.identity import KEY
     from tada.runtime.first_config import write_first_config
     from tada.runtime.settings import validate
+    from tada_client.outgoing.class_names import sharing_notice, unlisted_notice
     from tada_client.site.config import SiteConfig
 
     path = site / "config.yaml"
@@ -47,6 +48,8 @@ def init(
     console.print("\n".join(found.lines()))
     for warning in found.warnings:
         notices.print(f"Warning: {warning}")
+    for notice in (*unlisted_notice(config, found.samples, None), *sharing_notice(config)):
+        console.print(notice)
     console.print(f"\nCreated {path}.")
     _show_request(site, request)
 

@@ -1,6 +1,6 @@
 """What a site lets out. :class:`Policy` screens values; :func:`release` is the only way out."""
 
-import re
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,7 @@ from tada.tasks.scoring import IMAGES, Scoring
 from tada_client.outgoing.ledger import Ledger
 from tada_client.rounds.contribution import Screened
 
-MOST_UNDECLARED = 12
+UNLISTED = "not listed under `classes`"
 
 
 class Declining(Exception):
@@ -41,6 +41,11 @@ def check_private_classes(private: Iterable[str], names: Collection[str]) -> Non
             )
 
 
+def missing_images(samples: Sequence[Sample]) -> set[int]:
+    """The places of the images that are known to be unreadable without opening any."""
+    return {row for row, s in enumerate(samples) if s.problem or not os.path.isfile(s.path)}  # noqa: PTH113
+
+
 class Policy:
     """A site's privacy settings, applied to its own data.
 
@@ -48,16 +53,25 @@ class Policy:
     a release that the budget does not count. The noise protects small groups instead.
 
     Args:
-        expected: The classes that the package knows or the site's config declares.
+        known: The package's classes.
+        listed: The further classes that may leave, by ``class_names.listed_classes``.
+        unreadable: The places among ``samples`` of the images that count for nothing.
     """
 
     def __init__(
-        self, privacy: Privacy, samples: Sequence[Sample], expected: Iterable[str] = ()
+        self,
+        privacy: Privacy,
+        samples: Sequence[Sample],
+        known: Iterable[str] = (),
+        listed: Iterable[str] = (),
+        unreadable: Collection[int] = (),
     ) -> None:
         self._privacy, self._samples = privacy, samples
-        self._expected = {class_key(name) for name in expected}
+        self._known = {class_key(name) for name in known}
+        self._listed = {class_key(name): name for name in listed}
+        self._readable = [sample for row, sample in enumerate(samples) if row not in unreadable]
         self._private = {class_key(name) for name in privacy.private_classes}
-        self._train = _patients_by_label(samples, "train")
+        self._train = _patients_by_label(self._readable, "train")
         self._too_few = f"fewer than {privacy.min_patients} patients"
         unknown = [s for s in samples if s.split == "train" and not s.patient_known]
         if privacy.epsilon and unknown and not privacy.one_image_per_patient:
@@ -69,40 +83,33 @@ class Policy:
 
     def withheld_classes(self) -> dict[str, str]:
         """The classes whose labelled images train only the site's own model, and why."""
-        small = {
-            name: self._too_few
-            for name, patients in self._train.items()
-            if patients < self._privacy.min_patients and not self._privacy.epsilon
-        }
-        private = (name for name in self._train if class_key(name) in self._private)
-        return self._suspect_names() | small | dict.fromkeys(private, "private")
+        reasons = {}
+        for name, patients in self._train.items():
+            if (key := class_key(name)) in self._private:
+                reasons[name] = "private"
+            elif key not in self._known and key not in self._listed:
+                reasons[name] = UNLISTED
+            elif patients < self._privacy.min_patients and not self._privacy.epsilon:
+                reasons[name] = self._too_few
+        return reasons
 
-    def _suspect_names(self) -> dict[str, str]:
-        """Undeclared labels that may be patients, as a folder for each patient would give."""
-        names = [name for name in self._train if class_key(name) not in self._expected]
-        if len(names) <= MOST_UNDECLARED:
-            names = [name for name in names if re.search(r"\d{3}", name)]
-        reason = "may be a patient's name or number; if it is a class, declare it under `classes`"
-        return {} if self._privacy.epsilon else dict.fromkeys(names, reason)
+    def has_enough_patients(self) -> bool:
+        """Whether the readable training images that may take part are of enough patients."""
+        withheld = self.withheld_classes().keys()
+        shared = (s for s in self._readable if s.split == "train" and withheld.isdisjoint(s.labels))
+        return len({sample.patient for sample in shared}) >= self._privacy.min_patients
 
-    def names(
-        self, known: Iterable[str], declared: Sequence[str]
-    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """The new classes to name to the coordinator, and what is held back."""
-        old, withheld = {class_key(name) for name in known}, self.withheld_classes()
-        if self._privacy.epsilon:
-            listed = old | {class_key(name) for name in declared} | self._private
-            undeclared = (name for name in self._train if class_key(name) not in listed)
-            withheld |= dict.fromkeys(undeclared, "not declared under `classes`")
-        names = sorted(
-            name
-            for name in (declared if self._privacy.epsilon else self._train)
-            if name not in withheld and class_key(name) not in old | self._private
-        )
+    def names(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The new classes to name to the coordinator, spelled as listed, and what is held back."""
+        withheld = self.withheld_classes()
+        keys = self._listed.keys() - self._known - self._private
+        if not self._privacy.epsilon:
+            keys &= {class_key(name) for name in self._train if name not in withheld}
+        names = sorted(self._listed[key] for key in keys)
         if len(names) > m.MAX_CLASSES or any(len(name) > m.MAX_CLASS_NAME for name in names):
             raise TadaError(
                 f"A federation can have {m.MAX_CLASSES} classes, with names of up to "
-                f"{m.MAX_CLASS_NAME} characters. Check which column the labels are read from."
+                f"{m.MAX_CLASS_NAME} characters. Shorten the list under `classes`."
             )
         return tuple(names), _notes("labels of", withheld)
 
@@ -112,9 +119,10 @@ class Policy:
         if not all(np.isfinite(delta).all() for delta in update.deltas.values()):
             raise Declining("values")
         notes = _notes("labels of", self.withheld_classes())
+        if not update.patients:  # The method asks nothing of this site in this round.
+            return Screened(withheld=notes)
         if update.patients < self._privacy.min_patients:
-            whole = (f"the whole update: {self._too_few}",) if update.patients else ()
-            return Screened(withheld=notes + whole)
+            raise Declining("patients")
         held = self._held_rows(classes, update.class_patients, update.evidence > 0)
         evidence = np.where([name in held for name in classes], 0, update.evidence)
         deltas, notes = dict(update.deltas), notes + _notes("update of", held)
@@ -151,14 +159,14 @@ class Policy:
         self, models: Mapping[str, Any], classes: Sequence[str], scoring: Scoring = IMAGES
     ) -> Screened:
         """Confusion counts on the test images, without the rows of small and private classes."""
-        tested = {class_key(k): n for k, n in _patients_by_label(self._samples, "test").items()}
+        tested = {class_key(k): n for k, n in _patients_by_label(self._readable, "test").items()}
         if not tested:
             return Screened()
         if self._privacy.scores == "none" or self._privacy.epsilon:
             return Screened(withheld=("all test scores",))
         found = {key: scoring.counts(self._samples, own, classes) for key, own in models.items()}
         # The row of a class that nobody has can still count what was wrongly found in anybody.
-        everybody = len({sample.patient for sample in self._samples if sample.is_scored})
+        everybody = len({sample.patient for sample in self._readable if sample.is_scored})
         patients = np.array([tested.get(class_key(name), everybody) for name in classes])
         held = self._held_rows(classes, patients, np.any(list(found.values()), axis=(0, 2)))
         private = [i for i, name in enumerate(classes) if class_key(name) in self._private]
@@ -173,8 +181,7 @@ class Policy:
 
     def _require_patients(self) -> None:
         """A site that can never add anything must not count towards the sites in a sum."""
-        patients = {sample.patient for sample in self._samples if sample.split == "train"}
-        if len(patients) < self._privacy.min_patients:
+        if not self.has_enough_patients():
             raise Declining("patients")
 
     def _held_rows(

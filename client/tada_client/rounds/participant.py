@@ -176,6 +176,7 @@ class Participant:
 
     def _agree(self, terms: m.Terms) -> None:
         if self._memory.terms is None:
+            self._training.announce(terms)
             self._remember(terms=terms)
         if terms != self._memory.terms:
             raise Unsafe("the classes or the kind of update changed during the run")

@@ -4,8 +4,9 @@ import logging
 
 import numpy as np
 
+from tada.data.taxonomy import class_key
 from tada.federation.masking import Unsafe
-from tada.federation.messages import Plan, WithState
+from tada.federation.messages import Plan, Terms, WithState
 from tada.federation.privacy.noise import noise_multiplier
 from tada.federation.privacy.settings import Privacy
 from tada.federation.updates import State, layout
@@ -14,7 +15,8 @@ from tada.package.file import Package
 from tada.tasks.registry import AnyLearner
 from tada.tasks.scoring import scoring_for
 from tada_client.outgoing import budget
-from tada_client.outgoing.policy import Declining, Policy, check_private_classes
+from tada_client.outgoing.class_names import bare_row_notice, listed_classes, unlisted_notice
+from tada_client.outgoing.policy import Declining, Policy, check_private_classes, missing_images
 from tada_client.rounds.contribution import Contribution, Screened
 from tada_client.site.folder import Site
 from tada_client.site.outcome import record_round
@@ -27,17 +29,39 @@ class Training:
         self._site, self._package, self._privacy = site, package, privacy
         self._run, self._recipe = plan.run, plan.recipe
         self._samples, self._scoring = site.samples(package), scoring_for(package.info.task)
-        expected = (*package.taxonomy.known, *site.config.classes)
+        self._published = plan.classes
+        self._listed = listed_classes(site.config, plan.classes)
         labels = {label for sample in self._samples for label in sample.labels}
-        check_private_classes(site.config.privacy.private_classes, labels.union(expected))
-        self._policy = Policy(privacy, self._samples, expected)
+        expected = labels.union(package.taxonomy.known, self._listed)
+        check_private_classes(site.config.privacy.private_classes, expected)
+        self._count_without(missing_images(self._samples))
 
     def names(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        return self._policy.names(self._package.taxonomy.known, self._site.config.classes)
+        return self._policy.names()
+
+    def announce(self, terms: Terms) -> None:
+        """Say, before the first update, what stays at the site and what masking cannot hide."""
+        allowed = (*self._package.taxonomy.known, *self._published)
+        lone = set() if self._privacy.epsilon else set(map(class_key, terms.lone))
+        bare = [name for name in self.names()[0] if class_key(name) in lone]
+        for notice in (
+            *unlisted_notice(self._site.config, self._samples, allowed),
+            *bare_row_notice(bare, certain=True),
+        ):
+            log.warning("%s: %s", self._site.name, notice)
 
     def learner(self, classes: tuple[str, ...]) -> AnyLearner:
-        withheld = self._policy.withheld_classes()
-        return self._site.learner(self._package, self._recipe, classes, withheld=withheld)
+        """Only embedding finds a damaged image, without which a class may be too small."""
+        while True:
+            withheld = self._policy.withheld_classes()
+            learner = self._site.learner(self._package, self._recipe, classes, withheld=withheld)
+            if learner.unreadable.keys() <= self._unreadable:
+                return learner
+            self._count_without(self._unreadable | learner.unreadable.keys())
+
+    def _count_without(self, unreadable: set[int]) -> None:
+        known, self._unreadable = self._package.taxonomy.known, unreadable
+        self._policy = Policy(self._privacy, self._samples, known, self._listed, unreadable)
 
     def contribution(self, round: int, request: WithState) -> Contribution:
         """The site's answer to a round. A round is computed once, and rounds only go forward.

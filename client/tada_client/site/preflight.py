@@ -15,7 +15,8 @@ from tada.federation.trust.identity import CERTIFICATE, KEY, not_joined
 from tada.package.file import Package
 from tada.runtime.errors import TadaError
 from tada.runtime.wording import counted
-from tada_client.outgoing.policy import Policy
+from tada_client.outgoing.class_names import listed_classes, sharing_notice, unlisted_notice
+from tada_client.outgoing.policy import UNLISTED, Policy, missing_images
 from tada_client.rounds.membership import Membership
 from tada_client.site.folder import Site
 from tada_client.transport.link import CLOCK_LAG, CLOCK_LEAD, Link, clock_error, renewal_notice
@@ -86,12 +87,25 @@ def _data(site: Site) -> Verdicts:
         )
         remedy = "Mend or remove them. A run leaves them out."
         yield Grade.FAILED, "\n".join([head, *found.unreadable[:SHOWN_IMAGES], remedy])
-    for name, reason in (
-        Policy(privacy, found.samples, (*known, *site.config.classes)).withheld_classes().items()
-    ):
-        yield Grade.WARNING, f'The labels of "{name}" will train only this site\'s model: {reason}.'
-    if len({s.patient for s in found.samples if s.split == "train"}) < privacy.min_patients:
+    published = plan.classes if plan else ()
+    allowed = (*known, *published) if known else None
+    for notice in unlisted_notice(site.config, found.samples, allowed):
+        yield Grade.WARNING, notice
+    if not known:  # Any label may yet turn out to be one of the source's classes.
+        published += tuple(label for sample in found.samples for label in sample.labels)
+    listed = listed_classes(site.config, published)
+    policy = Policy(privacy, found.samples, known, listed, missing_images(found.samples))
+    for name, reason in policy.withheld_classes().items():
+        if reason != UNLISTED:
+            yield (
+                Grade.WARNING,
+                f'The labels of "{name}" will train only this site\'s model: {reason}.',
+            )
+    if not (privacy.epsilon or policy.has_enough_patients()):
         yield Grade.WARNING, f"With under {privacy.min_patients} patients, the site shares nothing."
+    shared = policy.names()[0] if known else None
+    for notice in sharing_notice(site.config, shared):
+        yield Grade.OK, notice
 
 
 def _device(site: Site) -> Verdicts:

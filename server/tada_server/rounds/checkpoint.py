@@ -94,7 +94,7 @@ class Checkpoint(BaseModel):
             privacy.model_dump(exclude_unset=True) for privacy in (plan.privacy, config.privacy)
         ]
         same = plan.recipe == config.recipe().for_sites() and plan.package == package.digest
-        return same and demands[0] == demands[1]
+        return same and plan.classes == config.classes and demands[0] == demands[1]
 
 
 def load_package(folder: Path) -> Package:
@@ -131,6 +131,7 @@ def resume_or_begin(folder: Path, config: CoordinatorConfig, package: Package) -
     plan = Plan(
         run=secrets.token_hex(32),
         recipe=config.recipe().for_sites(),
+        classes=config.classes,
         privacy=config.privacy,
         roster=tuple(roster.pems()),
         package=package.digest,

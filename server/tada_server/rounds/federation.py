@@ -1,6 +1,7 @@
 """A run from the coordinator's side: agree on classes, train, let every site finish."""
 
 import logging
+from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from flwr.serverapp import Grid
 
+from tada.data.taxonomy import class_key
 from tada.federation import messages as m
 from tada.federation.masking import least_threshold
 from tada.federation.trust import Registry, Roster
@@ -116,7 +118,9 @@ class Federation:
             raise TadaError(f"The sites name {len(classes)} classes; the limit is {m.MAX_CLASSES}.")
         log.info("The classes are %s.", ", ".join(map(repr, classes)))
         noisy = any(reply.noisy for reply in answers.replies.values())
-        self._saved.terms = m.Terms(classes=classes, noisy=noisy)
+        named = Counter(class_key(n) for reply in answers.replies.values() for n in reply.classes)
+        lone = tuple(name for name in classes if named[class_key(name)] == 1)
+        self._saved.terms = m.Terms(classes=classes, noisy=noisy, lone=lone)
         self._saved.arrays = self._package.initial_state(classes, self._plan.recipe).arrays
         self._saved.save(self._folder)
 

@@ -47,7 +47,7 @@ class DataSettings(Settings):
     where: dict[str, Names] = {}
     """Read only the rows that have one of these values in each of these columns."""
     classes: Names = ()
-    """New classes that are meant as they are spelled, however like a known class they look."""
+    """New classes that a site shares. Each is meant as spelled, however like another it looks."""
     synonyms: dict[str, Names] = {}
     """For a class, the other names that it has in this data."""
     ignore: Names = ()

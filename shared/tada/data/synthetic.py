@@ -160,7 +160,8 @@ def write_scenario(
         rows = [(c, c == NEW_CLASS and i < labels, "train") for c in CLASSES for i in range(train)]
         write_table(name, stain, rows + [(c, True, "test") for c in CLASSES for _ in range(test)])
 
-    return write_scenario_file(folder, {"name": "synthetic tiles", **(settings or {})})
+    values = {"name": "synthetic tiles", **(settings or {})}
+    return write_scenario_file(folder, values, site={"classes": [NEW_CLASS]})
 
 
 def write_scenario_file(

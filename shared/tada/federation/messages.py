@@ -55,6 +55,8 @@ class Plan(Request):
     roster: Annotated[tuple[str, ...], Field(max_length=MAX_SITES)]
     package: Digest
     signature: bytes
+    classes: Classes = ()
+    """The new classes that the coordinator publishes, which a site need not list itself."""
 
     @field_serializer("privacy")
     def _only_what_is_demanded(self, privacy: Privacy) -> dict[str, Any]:
@@ -75,6 +77,8 @@ class Terms(Message):
     classes: Classes
     noisy: bool
     """Some site asks for differential privacy, so every site sends sums over patients."""
+    lone: Classes = ()
+    """The new classes that only one site named."""
 
 
 class Embed(Request):
@@ -213,7 +217,7 @@ REASONS: dict[Reason, str] = {
     "masking": "its policy allows only masked sums",
     "noise": "it asks for differential privacy, and the run began without",
     "policy": "its policy changed after it had computed this round",
-    "patients": "it has too few patients",
+    "patients": "it has too few patients whose images are readable and may be shared",
     "budget": "its privacy budget is spent",
     "values": "its update is not finite, or too large to add",
     "interrupted": "it was restarted during the sum",
