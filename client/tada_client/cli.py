@@ -37,7 +37,7 @@ def take_part(
     from tada.federation.trust import Identity
     from tada.runtime.settings import load_settings
     from tada.runtime.supervision import exclusive, supervise
-    from tada_client.rounds.membership import is_complete, start_again
+    from tada_client.rounds.membership import is_complete, require_success, start_again
     from tada_client.site.config import SiteConfig
 
     load_settings(SiteConfig, site)
@@ -46,6 +46,7 @@ def take_part(
         with exclusive(site.parent):
             start_again(site.parent)
     if is_complete(site.parent):
+        require_success(site.parent)
         console.print(
             f"The run is already complete. Its results are in {site.parent}. "
             "To take part in a further run, add --again."

@@ -14,6 +14,7 @@ from tada.runtime.errors import TadaError
 from tada.runtime.files import Format, replacing, write_whole
 from tada_client.outgoing.ledger import LEDGER
 from tada_client.site.config import SiteSettings
+from tada_client.site.models import SHARED_PATH, Models
 from tada_server.config import CoordinatorConfig
 from tada_server.rounds.checkpoint import MODEL, PACKAGE
 from tada_sim.deal import site_entries
@@ -27,7 +28,8 @@ _MARK = COORDINATOR / "simulation.json"
 def lay_out(scenario: Scenario, out: Path) -> tuple[CoordinatorConfig, list[Path]]:
     """Prepare the package and enrol the sites. Returns the settings, and the sites' config files.
 
-    An earlier simulation in ``out`` is replaced. Its cache, labels and models stay.
+    An earlier simulation in ``out`` is replaced. Its cache, labels and numbered models stay. None
+    of them is in use, so that no simulated result depends on a comparison by test labels.
     """
     out = out.absolute()
     for site in scenario.sites:
@@ -40,10 +42,11 @@ def lay_out(scenario: Scenario, out: Path) -> tuple[CoordinatorConfig, list[Path
     authority.save(folder)
     sign_package(authority, folder / PACKAGE, package.digest)
     _forget(folder, "state", "sites.json", MODEL)
+    _forget(out, "results.json", "report.html")
     configs = []
     for site in _site_settings(scenario, package, out):
         home = out / SITES / site.name
-        _forget(home, "state", LEDGER)
+        _forget(home, "state", LEDGER, Models(home).current, SHARED_PATH)
         identity = authority.new_site(site.name)
         identity.save(home)
         Registry(folder).enroll(identity.member)

@@ -12,6 +12,7 @@ from tada.report.scores import ScoreFolder
 from tada.runtime.console import console
 from tada.scores.metrics import united
 from tada_client.outgoing.ledger import read_ledger
+from tada_sim.folders import COORDINATOR
 
 
 def summarise(run: Path, *, name: str, sites: Sequence[str]) -> Results:
@@ -35,6 +36,7 @@ def summarise(run: Path, *, name: str, sites: Sequence[str]) -> Results:
         "kind": "simulation",
         "name": name,
         **{key: first[key] for key in ("task", "method", "seed", "package")},
+        "run": RESULTS.read_json(run / COORDINATOR / "results.json")["run"],
         "classes": united(view.results["classes"] for view in views),
         **compare(before, after, rounds, scoring.known(package.taxonomy), scoring),
         "sites": {site: view.results for site, view in zip(sites, views, strict=True)},

@@ -5,6 +5,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+from tada.federation.ending import RunFailed
 from tada.package.file import Package
 from tada.runtime.logs import warnings_as_notes
 from tada_client.site.folder import Site
@@ -39,7 +40,11 @@ def simulate(
         config, paths = lay_out(settings, Path(out))
         _link_package(folder / PACKAGE, paths)
         configs = {path.parent.name: path for path in paths}
-        _grid(configs, engine, settings.device).serve(server_app(folder, config))
+        try:
+            _grid(configs, engine, settings.device).serve(server_app(folder, config))
+        except RunFailed as failure:
+            results = summarise(Path(out), name=settings.name, sites=list(configs))
+            raise RunFailed(f"{results['run']['summary']} The results are in {out}.") from failure
     return summarise(Path(out), name=settings.name, sites=list(configs))
 
 

@@ -139,7 +139,7 @@ def test_when_the_quorum_is_lost_the_others_finish_and_the_run_fails(make):
         return deliver()
 
     rig.between = between
-    with pytest.raises(TadaError, match=r"site-3: silent.*last good shared model"):
+    with pytest.raises(TadaError, match=r"partial.*site-3: silent"):
         rig.federate()
     status = read_status(rig.folder)
     assert (status.round, status.ended_early, status.lacking) == (1, True, ("site-3",))

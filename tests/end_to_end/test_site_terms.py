@@ -182,6 +182,7 @@ def test_a_privacy_budget_survives_restarts_and_stops_the_site(make):
         start_again(rig.sites[name].folder)
         rig.restart(name)
     rig.received.clear()
-    assert not rig.federate().has_model
+    with pytest.raises(TadaError, match=r"The run failed.*budget is spent"):
+        rig.federate()
     assert {reply.reason for _, reply in rig.replies(m.Declined)} == {"budget"}
     assert not rig.replies(m.Vector)

@@ -39,12 +39,13 @@ def adapt(
     --method, --seed and --set imply --alone.
     """
     from tada.recipe import Recipe
-    from tada.report.results import RESULTS, scoring_of
+    from tada.report.results import scoring_of
     from tada.runtime.settings import validate
     from tada.runtime.supervision import exclusive
     from tada.tasks.classification.inference import current_model
     from tada_client.site.folder import Site
     from tada_client.site.models import Models, SharedModel
+    from tada_client.site.outcome import describe_choice
 
     site = Site(config)
     given = {key: value for key, value in (("method", method), ("seed", seed)) if value is not None}
@@ -56,19 +57,20 @@ def adapt(
         if shared and shared.package == source.digest:
             console.print("Starting from the federation's last shared model.")
             learner = site.learner(source, shared.recipe, shared.state.classes)
-            outcome = site.conclude(learner, source, shared.recipe, shared.state)
+            made = site.conclude(learner, source, shared.recipe, shared.state)
         else:
             values = {"task": source.info.task, **given}
             recipe = validate(Recipe, values, overrides or (), place="tada-client adapt")
-            outcome = site.adapt_alone(source, recipe)
-        results = RESULTS.read_json(site.folder / "results.json")
-    console.print(f"Kept: {outcome.decision.chosen}. {outcome.decision.reason}")
+            made = site.adapt_alone(source, recipe)
+    decision, results = made.outcome.decision, made.results
+    console.print(f"Kept: {decision.chosen}. {decision.reason}")
     score, titles = scoring_of(results).main, scoring_of(results).titles
     if results["after"] and results["after"][score] is not None:
         before, after = (results[stage][score] for stage in ("before", "after"))
         console.print(
             f"{titles[score]} on the test images: {before:.1f} before, {after:.1f} after."
         )
+    console.print("\n".join(describe_choice(results, config)))
     console.print(f"predictions.csv and report.html are in {site.folder}.")
 
 
@@ -120,9 +122,10 @@ def models(
     if not (versions := history.versions()):
         console.print("This site has no model yet.")
         return
-    in_use = history.in_use()
+    in_use, comparable = history.in_use(), history.comparable()
     table = Table("", "No.", "Made", "Method", "Kept", "Labels", "Macro-F1", box=None)
     for version in versions:
+        score = "-" if version.macro_f1 is None else f"{version.macro_f1:.1f}"
         table.add_row(
             "in use" if version == in_use else "",
             str(version.number),
@@ -130,13 +133,15 @@ def models(
             version.origin,
             version.kept,
             str(version.labels),
-            "-" if version.macro_f1 is None else f"{version.macro_f1:.1f}",
+            score if version in comparable else "-",
         )
     console.print(table)
+    if any(v.macro_f1 is not None for v in versions if v not in comparable):
+        console.print("Scores are on the latest test rows. Those from other rows are left out.")
     if use is not None:
         console.print(
             f"`predict`, `export` and `label` now use model {use}. "
-            "predictions.csv and report.html still describe the latest run."
+            "predictions.csv and report.html stay as the latest run left them."
         )
 
 
@@ -168,7 +173,8 @@ def forget(
         "This does not undo:",
         f"- Your own data, which TADA never changes: {places}.",
         "- What the site's models have learnt, and exported copies of them. For a model without "
-        "this patient, run `tada-client adapt --alone`, and delete the older files in models/.",
+        "this patient, run `tada-client adapt --alone`, see that its model is in use, and delete "
+        "the older files in models/.",
         "- The scores in results.json, report.html and scores/, which name no one, until the next "
         "run replaces them; and files that `tada-client predict` wrote elsewhere.",
     ]

@@ -6,6 +6,7 @@ from typing import Self
 
 from pydantic import BaseModel, ValidationError
 
+from tada.federation.ending import Ending, RunFailed
 from tada.federation.messages import Plan, Terms
 from tada.runtime.errors import TadaError
 from tada.runtime.files import Format
@@ -24,6 +25,8 @@ class Membership(BaseModel):
     """A vector of this run has left the site."""
     finished: bool = False
     """The site has made its own model."""
+    ending: Ending = Ending()
+    """How the run ended, once the site has finished."""
     closed: bool = False
     """The coordinator has said that the run is over."""
     again: bool = False
@@ -49,6 +52,16 @@ class Membership(BaseModel):
 def is_complete(folder: Path) -> bool:
     """Whether the site has the final model of its run, and waits for no further one."""
     return Membership.load(folder).complete
+
+
+def require_success(folder: Path) -> Ending:
+    """How the site's last run ended. Raises if it failed or is partial."""
+    if (ending := Membership.load(folder).ending).failed:
+        raise RunFailed(
+            f"{ending.sentence} The coordinator knows why, and {folder / 'report.html'} says which "
+            "model is in use. To take part in a further run, add --again."
+        )
+    return ending
 
 
 def start_again(folder: Path) -> None:

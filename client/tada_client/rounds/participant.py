@@ -80,7 +80,6 @@ class Participant:
                 self._finish(request)
             case m.Close():
                 self._remember(closed=True, again=False)
-                log.info("The run is complete.")
             case _ if self._sum is None:
                 raise Declining("interrupted")
             case _:
@@ -164,8 +163,8 @@ class Participant:
             self._agree(request.terms)
             self._training.contribution(self._plan.recipe.rounds + 1, request)
         else:
-            self._training.adapt_alone()
-        self._remember(finished=True)
+            self._training.adapt_alone(request.ending)
+        self._remember(finished=True, ending=request.ending)
 
     def _require_peers(self) -> None:
         me = self._roster.get(self._identity.name)

@@ -5,12 +5,13 @@ import logging
 import numpy as np
 
 from tada.data.taxonomy import class_key
+from tada.federation.ending import Ending
 from tada.federation.masking import Unsafe
-from tada.federation.messages import Plan, Terms, WithState
+from tada.federation.messages import Finish, Plan, Terms, WithState
 from tada.federation.privacy.noise import noise_multiplier
 from tada.federation.privacy.settings import Privacy
 from tada.federation.updates import State, layout
-from tada.federation.vectors import AFTER, BEFORE, SHARED, state_digest
+from tada.federation.vectors import AFTER, BEFORE, PREVIOUS, SHARED, state_digest
 from tada.package.file import Package
 from tada.tasks.registry import AnyLearner
 from tada.tasks.scoring import scoring_for
@@ -84,7 +85,9 @@ class Training:
         if kept and (kept.run, kept.state) == (self._run, digest):
             scores = Screened()  # Summed again over other sites, they would show the difference.
         if round > rounds:
-            work = self._conclude(learner, state)
+            whole = Ending(rounds=rounds, planned=rounds)  # Only such a run sums final scores.
+            ending = request.ending if isinstance(request, Finish) else whole
+            work = self._conclude(learner, state, ending)
         elif request.terms.noisy:
             multiplier = self._afforded_multiplier()
             work = self._policy.patient_sum(learner.patient_summands(state), state, multiplier)
@@ -97,13 +100,13 @@ class Training:
         contribution.save(self._site.folder)
         return contribution
 
-    def adapt_alone(self) -> None:
+    def adapt_alone(self, ending: Ending) -> None:
         log.info("There is no shared model, so this site adapts alone.")
-        self._site.adapt_alone(self._package, self._recipe)
+        self._site.adapt_alone(self._package, self._recipe, ending)
 
-    def _conclude(self, learner: AnyLearner, state: State) -> Screened:
-        outcome = self._site.conclude(learner, self._package, self._recipe, state)
-        models = {BEFORE: outcome.before, AFTER: outcome.after}
+    def _conclude(self, learner: AnyLearner, state: State, ending: Ending) -> Screened:
+        made = self._site.conclude(learner, self._package, self._recipe, state, ending)
+        models = {BEFORE: made.outcome.before, AFTER: made.outcome.after, PREVIOUS: made.previous}
         return self._policy.scores(models, state.classes, self._scoring)
 
     def _evaluate(self, learner: AnyLearner, state: State, round: int) -> Screened:

@@ -3,16 +3,21 @@
 from collections.abc import Collection
 from pathlib import Path
 from shutil import copyfile
+from typing import TYPE_CHECKING
 
 from tada.data import Sample, read_samples
 from tada.data.taxonomy import Taxonomy, class_key
+from tada.federation.ending import Ending
 from tada.federation.updates import State
 from tada.package.file import Package
 from tada.recipe import Recipe
 from tada.runtime.files import replacing
 from tada.runtime.settings import load_settings
-from tada.tasks.registry import AnyLearner, AnyOutcome, learner_for
+from tada.tasks.registry import AnyLearner, learner_for
 from tada_client.site.config import SiteConfig
+
+if TYPE_CHECKING:
+    from tada_client.site.outcome import Conclusion
 
 
 class Site:
@@ -78,30 +83,37 @@ class Site:
         """Free the learner's memory. The next call of :meth:`learner` makes it again."""
         self._learner = None
 
-    def adapt_alone(self, package: Package, recipe: Recipe) -> AnyOutcome:
+    def adapt_alone(
+        self, package: Package, recipe: Recipe, ending: Ending | None = None
+    ) -> "Conclusion":
         """Make the site's model from its own data only, and write its predictions and report."""
         labels = {label for s in self.samples(package) if s.split == "train" for label in s.labels}
         learner = self.learner(package, recipe, package.taxonomy.classes(labels))
-        return self.conclude(learner, package, recipe, None)
+        return self.conclude(learner, package, recipe, None, ending)
 
     def conclude(
-        self, learner: AnyLearner, package: Package, recipe: Recipe, state: State | None
-    ) -> AnyOutcome:
+        self,
+        learner: AnyLearner,
+        package: Package,
+        recipe: Recipe,
+        state: State | None,
+        ending: Ending | None = None,
+    ) -> "Conclusion":
         """Make the site's model from the shared ``state``, and write its predictions and report."""
         from tada_client.site.outcome import conclude
 
-        outcome = learner.finish(state)
-        conclude(
+        return conclude(
             self.folder,
-            outcome,
+            learner,
             name=self.name,
             samples=self.samples(package),
             package=package,
             recipe=recipe,
-            unreadable=learner.unreadable,
+            device=self.config.device,
+            absent=self.config.absent,
             shared=state,
+            ending=ending,
         )
-        return outcome
 
 
 def _scored_by_leaves(samples: list[Sample], taxonomy: Taxonomy) -> list[Sample]:

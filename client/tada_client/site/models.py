@@ -1,7 +1,8 @@
 """A site's models: every one that it has had, and the one in use."""
 
 import shutil
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 HISTORY = Format("model history", 1)
 SHARED = Format("shared model copy", 1)
-_SHARED_PATH = Path("models/shared.safetensors")
+SHARED_PATH = Path("models/shared.safetensors")
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,13 @@ class SharedModel:
     recipe: Recipe
     state: State
 
+    @staticmethod
+    def exists(site: Path) -> bool:
+        return (site / SHARED_PATH).exists()
+
     @classmethod
     def load(cls, site: Path) -> "SharedModel | None":
-        if not (path := site / _SHARED_PATH).exists():
+        if not (path := site / SHARED_PATH).exists():
             return None
         arrays, fields = SHARED.read_arrays(path)
         recipe = validate(Recipe, fields["recipe"], place=str(path))
@@ -40,7 +45,7 @@ class SharedModel:
     def save(self, site: Path) -> None:
         recipe = self.recipe.model_dump(mode="json")
         fields = {"package": self.package, "recipe": recipe, "classes": self.state.classes}
-        SHARED.write_arrays(site / _SHARED_PATH, self.state.arrays, fields)
+        SHARED.write_arrays(site / SHARED_PATH, self.state.arrays, fields)
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,8 @@ class Version:
         origin: How it was trained.
         kept: The guard's choice.
         labels: The number of labelled training images.
-        macro_f1: On the test images of the time, if they had labels. For nuclei, mF1.
+        macro_f1: Its latest score, if there were test labels. For nuclei, mF1.
+        rows: A digest of the test rows behind that score, where it is known.
     """
 
     number: int
@@ -61,7 +67,8 @@ class Version:
     origin: str
     kept: str
     labels: int
-    macro_f1: float | None
+    macro_f1: float | None = None
+    rows: str | None = None
 
 
 class Models:
@@ -82,18 +89,28 @@ class Models:
         digest = digest_of(self.current) if self.current.exists() else None
         return next((version for version in self.versions() if version.digest == digest), None)
 
-    def add(
-        self, draft: Path, *, origin: str, kept: str, labels: int, macro_f1: float | None
-    ) -> Version:
-        """Move a model file into the history and use it. A model seen before keeps its number."""
+    def add(self, draft: Path, *, origin: str, kept: str, labels: int) -> Version:
+        """Move a model file into the history, without using it. A known one keeps its number."""
         versions, digest = self.versions(), digest_of(draft)
         number = next((v.number for v in versions if v.digest == digest), len(versions) + 1)
         draft.replace(self._path(number))
         if number > len(versions):
             time = datetime.now().astimezone().isoformat(timespec="seconds")
-            versions.append(Version(number, digest, time, origin, kept, labels, macro_f1))
-            HISTORY.write_json(self._history, {"models": [asdict(v) for v in versions]})
-        return self.use(number)
+            versions.append(Version(number, digest, time, origin, kept, labels))
+            self._write(versions, self._latest_rows())
+        return versions[number - 1]
+
+    def note_scores(self, scores: Mapping[int, float | None], *, rows: str) -> None:
+        """Record what these models scored, by number, on the test rows with the digest ``rows``."""
+        versions = self.versions()
+        for number, score in scores.items():
+            versions[number - 1] = replace(versions[number - 1], macro_f1=score, rows=rows)
+        self._write(versions, rows)
+
+    def comparable(self) -> list[Version]:
+        """The models that were scored on the latest test rows."""
+        versions, rows = self.versions(), self._latest_rows()
+        return [version for version in versions if version.rows == rows] if rows else versions[-1:]
 
     def use(self, number: int) -> Version:
         """Make the model with this number the one that predicts."""
@@ -107,6 +124,12 @@ class Models:
         with replacing(self.current) as draft:
             shutil.copyfile(path, draft)
         return versions[number - 1]
+
+    def _latest_rows(self) -> str | None:
+        return HISTORY.read_json(self._history).get("rows") if self._history.exists() else None
+
+    def _write(self, versions: list[Version], rows: str | None) -> None:
+        HISTORY.write_json(self._history, {"rows": rows, "models": [asdict(v) for v in versions]})
 
     def _path(self, number: int) -> Path:
         return self.folder / f"{number:04}.safetensors"

@@ -12,7 +12,9 @@ from tada.report.results import Results, compare
 from tada.report.scores import ScoreFolder
 from tada.scores.groups import Groups, Level, pool
 from tada.scores.metrics import Answers
+from tada.scores.predictions import Predictions
 from tada.scores.tables import write_groups, write_predictions
+from tada.tasks.nuclei.findings import Findings
 from tada.tasks.nuclei.tables import write_counts
 
 if TYPE_CHECKING:
@@ -28,12 +30,13 @@ _PARTIAL = (
 def _of_images(
     folder: Path,
     outcome: "Outcome",
+    used: Predictions,
     samples: Sequence[Sample],
     unreadable: Mapping[int, str],
     known: Collection[str],
 ) -> Results:
-    write_predictions(folder / "predictions.csv", samples, outcome.after, unreadable)
-    write_groups(folder / "predictions.csv", samples, outcome.after)
+    write_predictions(folder / "predictions.csv", samples, used, unreadable)
+    write_groups(folder / "predictions.csv", samples, used)
     labels = [samples[row].label for row in outcome.shown]
     for stage, features, predictions in (
         ("before", outcome.features_before, outcome.before),
@@ -45,8 +48,8 @@ def _of_images(
     classes = dict.fromkeys(outcome.after.classes + outcome.before.classes)
     return {
         "data": {
-            "review": int(outcome.after.review.sum()),
-            "unfamiliar": int(outcome.after.unfamiliar.sum()),
+            "review": int(used.review.sum()),
+            "unfamiliar": int(used.unfamiliar.sum()),
             "unreadable": len(unreadable),
         },
         "per": _per_group(samples, outcome, known),
@@ -57,12 +60,13 @@ def _of_images(
 def _of_nuclei(
     folder: Path,
     outcome: "NucleiOutcome",
+    used: Findings,
     samples: Sequence[Sample],
     unreadable: Mapping[int, str],
     known: Collection[str],
 ) -> Results:
     found = outcome.after
-    write_counts(folder / "predictions.csv", samples, found, unreadable)
+    write_counts(folder / "predictions.csv", samples, used, unreadable)
     for stage in ("before", "after"):
         ScoreFolder(folder).path(f"map-{stage}").unlink(missing_ok=True)
     totals = zip(found.classes, found.counts.sum(axis=0).tolist(), strict=True)
@@ -75,7 +79,10 @@ def _of_nuclei(
 
 
 RECORDS: dict[str, Callable[..., Results]] = {"classification": _of_images, "nuclei": _of_nuclei}
-"""For each task, what writes its files and returns its keys of ``results.json``."""
+"""For each task, what writes its files and returns its keys of ``results.json``.
+
+``used`` is what the model in use predicts, which need not be the outcome's.
+"""
 
 
 def _per_group(samples: Sequence[Sample], outcome: "Outcome", known: Collection[str]) -> Results:

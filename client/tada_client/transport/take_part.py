@@ -13,9 +13,11 @@ _log = logging.getLogger("tada_client")
 
 def take_part(config: Path) -> None:
     # Imported late: they take seconds, and the parent must be watched from the start.
+    from tada.report.results import RESULTS
     from tada_client.rounds.app import client_app
-    from tada_client.rounds.membership import is_complete
+    from tada_client.rounds.membership import is_complete, require_success
     from tada_client.site.folder import Site
+    from tada_client.site.outcome import describe_choice
     from tada_client.transport.link import Link, renewal_notice
     from tada_client.transport.supernode import run_supernode
 
@@ -36,7 +38,9 @@ def take_part(config: Path) -> None:
             "The run ended without this site. To get the final model, start this command again, "
             "and ask the coordinator to repeat `tada-server run`."
         )
-    _log.info("The run is complete. Its results are in %s.", site.folder)
+    for line in describe_choice(RESULTS.read_json(site.folder / "results.json"), config):
+        _log.info("%s", line)
+    _log.info("%s Its results are in %s.", require_success(site.folder).sentence, site.folder)
 
 
 if __name__ == "__main__":

@@ -86,7 +86,8 @@ def run(
 
     config = load_settings(CoordinatorConfig, folder / "config.yaml", overrides or ())
     last = read_status(folder)
-    if last and last.complete and not last.lacking and not again:
+    if last and last.over and not last.lacking and not again:
+        last.require_success(folder)
         console.print(
             f"The run is already complete. Its results are in {folder}. "
             "To begin a further run, add --again."
@@ -130,6 +131,8 @@ def status(folder: Folder) -> None:
         "Package": "prepared" if (folder / PACKAGE).exists() else "not prepared",
         "Run": _describe(progress),
     }
+    if progress and progress.over and progress.stage != "complete":
+        lines["Result"] = progress.summary
     for topic, text in lines.items():
         console.print(f"{topic:<12} {text}")
     _show_sites(registry, progress, presence)

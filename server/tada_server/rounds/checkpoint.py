@@ -3,11 +3,13 @@
 import json
 import secrets
 from pathlib import Path
+from shutil import copyfile
 from typing import Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from tada.federation.ending import Ending
 from tada.federation.messages import Plan, Terms
 from tada.federation.trust import Registry
 from tada.federation.trust.signature import check_package, read_signature
@@ -15,7 +17,7 @@ from tada.federation.updates import State
 from tada.federation.vectors import MAX_SITES
 from tada.package.file import Package
 from tada.runtime.errors import TadaError
-from tada.runtime.files import Format, digest_of
+from tada.runtime.files import Format, digest_of, replacing
 from tada_server.config import CoordinatorConfig
 from tada_server.rounds.status import STATUS
 
@@ -51,12 +53,15 @@ class Checkpoint(BaseModel):
     trained: bool = False
     """No further round will be run."""
     failure: str = ""
-    """Why the run ended early, if it did."""
+    """Why the run failed or is partial, if so."""
     finished: tuple[str, ...] = ()
     """The sites that have made their own model."""
     before: Counts | None = None
     after: Counts | None = None
+    previous: Counts | None = None
+    """Of the models that the sites used before this run."""
     complete: bool = False
+    """The run is over, however it ended."""
     closed: tuple[str, ...] = ()
     """The sites that know that the run is over."""
     superseded: bool = False
@@ -85,7 +90,21 @@ class Checkpoint(BaseModel):
 
     @property
     def has_model(self) -> bool:
-        return any(not step.note for step in self.history[1:])
+        return self.good_rounds > 0
+
+    @property
+    def good_rounds(self) -> int:
+        return sum(not step.note for step in self.history[1:])
+
+    @property
+    def ending(self) -> Ending:
+        """How the run ended, once it is ``trained``."""
+        if not self.plan.recipe.federates:
+            return Ending()
+        ending = Ending(rounds=self.good_rounds, planned=self.plan.recipe.rounds)
+        if self.failure:
+            return ending.model_copy(update={"state": "partial" if self.has_model else "failed"})
+        return ending if self.has_model else ending.model_copy(update={"state": "alone"})
 
     def follows(self, config: CoordinatorConfig, package: Package) -> bool:
         """Whether the run was planned with these settings and this package."""
@@ -142,17 +161,33 @@ def resume_or_begin(folder: Path, config: CoordinatorConfig, package: Package) -
     return checkpoint
 
 
+def archive(folder: Path, number: int) -> Path:
+    return folder / "runs" / str(number)
+
+
 def start_again(folder: Path, config: CoordinatorConfig) -> None:
-    """Let a new run begin, unless one with these settings is in progress. Results move to runs/."""
+    """Let a new run begin, unless one with these settings is in progress.
+
+    The last run's results move to ``runs/``. The shared model stays until a run completes.
+    """
     last = Checkpoint.load(folder)
     if last is None or last.superseded:
         return
     if last.follows(config, load_package(folder)) and not last.complete:
         return
-    for name in (MODEL, "results.json", "report.html"):
+    kept = archive(folder, last.number)
+    if (
+        last.complete
+        and last.has_model
+        and (folder / MODEL).exists()
+        and not (kept / MODEL).exists()
+    ):
+        with replacing(kept / MODEL) as draft:
+            copyfile(folder / MODEL, draft)
+    for name in ("results.json", "report.html"):
         if (folder / name).exists():
-            (archive := folder / "runs" / str(last.number)).mkdir(parents=True, exist_ok=True)
-            (folder / name).replace(archive / name)
+            kept.mkdir(parents=True, exist_ok=True)
+            (folder / name).replace(kept / name)
     (folder / STATUS).unlink(missing_ok=True)
     last.superseded = True
     last.save(folder)

@@ -17,6 +17,7 @@ from tada.federation.updates import EVIDENCE, WEIGHT, Arrays, State, aggregate
 from tada.federation.vectors import (
     AFTER,
     BEFORE,
+    PREVIOUS,
     SHARED,
     OutOfRange,
     round_layout,
@@ -27,9 +28,17 @@ from tada.runtime.console import progress
 from tada.runtime.errors import TadaError
 from tada.runtime.wording import counted
 from tada_server.config import CoordinatorConfig
-from tada_server.rounds.checkpoint import PACKAGE, Counts, Step, load_package, resume_or_begin
+from tada_server.rounds.checkpoint import (
+    MODEL,
+    PACKAGE,
+    Counts,
+    Step,
+    load_package,
+    resume_or_begin,
+)
 from tada_server.rounds.results import describe_status, write_results
 from tada_server.rounds.sites import Sites
+from tada_server.rounds.status import Status
 from tada_server.rounds.summation import Broken, Interrupted, Summation, TooFew, Total
 
 log = logging.getLogger(__name__)
@@ -59,21 +68,15 @@ class Federation:
         )
 
     def run(self) -> None:
-        was_complete = self._saved.complete
-        if not was_complete:
+        """Take the run to its end. Raises :class:`RunFailed` if it failed or is partial."""
+        if not self._saved.complete:
             self._gather()
             self._load()  # Sites may have been enrolled or revoked during the wait.
             if not self._saved.trained:
                 self._train()
             self._finish()
         self._close()
-        saved = self._saved
-        if saved.failure and not was_complete:
-            kept = "the last good shared model" if saved.has_model else "their own data alone"
-            raise TadaError(
-                f"The run ended early: {saved.failure}. The sites that were left finished from "
-                f"{kept}. Mend the cause, and run again with --again."
-            )
+        self._status().require_success(self._folder)
 
     def _load(self) -> None:
         self._saved = resume_or_begin(self._folder, self._config, self._package)
@@ -98,8 +101,9 @@ class Federation:
                     while saved.round < rounds:
                         self._round()
                         advance(1)
-                if not saved.has_model:
-                    saved.failure = f"no round succeeded ({saved.history[-1].note})"
+                if 2 * saved.good_rounds < rounds:
+                    last = next(step.note for step in reversed(saved.history) if step.note)
+                    saved.failure = f"Most rounds changed nothing, the last because {last}."
             except TooFew as few:
                 self._stop_early(few)
         saved.trained = True
@@ -203,8 +207,9 @@ class Federation:
             count = counted(len(self._roster), "site")
             cause = f"This run has {count}, and privacy.min_sites asks for more in a sum"
         log.warning("%s, so %s.", cause, instead)
-        if faulty:
-            self._saved.failure = f"too few sites were left; {self._describe(faulty)}"
+        if faulty or self._saved.has_model or (self._folder / MODEL).exists():
+            missing = self._describe(faulty or few.declined)
+            self._saved.failure = f"{cause}{f' ({missing})' * bool(missing)}."
         self._saved.survivors = None
 
     def _finish(self) -> None:
@@ -216,12 +221,13 @@ class Federation:
             raise TadaError(
                 f"No site finished: {self._describe(self._roster)}. Start the same command again."
             )
-        if saved.has_model and saved.round == self._plan.recipe.rounds:
+        if saved.has_model and not saved.failure:
             self._enter("summing the test scores")
             with suppress(TooFew, Broken, OutOfRange):
                 total, sums = self._sum(saved.round + 1)
                 self._note_scores(total, sums)
                 saved.before, saved.after = _counts(sums[BEFORE]), _counts(sums[AFTER])
+                saved.previous = _counts(sums[PREVIOUS])
         write_results(self._folder, saved, self._package)
         saved.complete = True
         saved.save(self._folder)
@@ -238,7 +244,7 @@ class Federation:
         saved.closed += tuple(self._sites.ask(requests, m.Done, deadline=waited_for).replies)
         saved.save(self._folder)
         self._sites.states |= dict.fromkeys(saved.closed, "finished")
-        self._enter("complete")
+        self._enter(saved.ending.state)
 
     def _supply(self, what: m.Supply) -> m.Request | None:
         match what:
@@ -266,9 +272,10 @@ class Federation:
         return m.Embed(run=self._plan.run, terms=self._terms)
 
     def _final_model(self) -> m.Request:
+        run, ending = self._plan.run, self._saved.ending
         if self._saved.has_model:
-            return m.Finish(run=self._plan.run, terms=self._terms, arrays=self._saved.arrays)
-        return m.FinishAlone(run=self._plan.run)
+            return m.Finish(run=run, terms=self._terms, arrays=self._saved.arrays, ending=ending)
+        return m.FinishAlone(run=run, ending=ending)
 
     def _describe(self, names: Collection[str]) -> str:
         states = self._sites.states
@@ -280,7 +287,10 @@ class Federation:
         self._report()
 
     def _report(self) -> None:
-        describe_status(self._saved, self._stage, self._sites.states).save(self._folder)
+        self._status().save(self._folder)
+
+    def _status(self) -> Status:
+        return describe_status(self._saved, self._stage, self._sites.states)
 
 
 def _counts(values: np.ndarray) -> Counts | None:

@@ -7,10 +7,10 @@ import numpy as np
 
 from tada.package.file import Package
 from tada.report.coordinator import RoundRecord, write_coordinator_results
-from tada.report.results import count_headline
+from tada.report.results import count_headline, describe_ending
 from tada.runtime.files import Format
 from tada.tasks.scoring import scoring_for
-from tada_server.rounds.checkpoint import MODEL, Checkpoint, Counts
+from tada_server.rounds.checkpoint import MODEL, Checkpoint, Counts, archive
 from tada_server.rounds.status import RoundStatus, Status
 
 MODEL_FORMAT = Format("shared model", 1)
@@ -27,8 +27,10 @@ def describe_status(saved: Checkpoint, stage: str, sites: Mapping[str, str]) -> 
         round=saved.round,
         rounds=saved.plan.recipe.rounds,
         stage=stage,
-        complete=saved.complete,
+        over=saved.complete,
+        complete=saved.complete and not saved.failure,
         ended_early=bool(saved.failure),
+        summary=f"{saved.ending.sentence} {saved.failure}".strip() if saved.complete else "",
         sites=dict(sorted(sites.items())),
         closed=saved.closed,
         history=history,
@@ -36,10 +38,20 @@ def describe_status(saved: Checkpoint, stage: str, sites: Mapping[str, str]) -> 
 
 
 def write_results(folder: Path, saved: Checkpoint, package: Package) -> None:
-    plan = saved.plan
+    """Write the results, and the shared model. That of a partial run replaces no other."""
+    plan, notes = saved.plan, []
     if saved.has_model:
         fields = {"classes": saved.state.classes, "package": plan.package, "round": saved.round}
-        MODEL_FORMAT.write_arrays(folder / MODEL, saved.arrays, fields)
+        kept = archive(folder, saved.number) / MODEL
+        if saved.failure and (folder / MODEL).exists():
+            MODEL_FORMAT.write_arrays(kept, saved.arrays, fields)
+            notes = [
+                f"{MODEL} is still an earlier run's. This run's is {kept.relative_to(folder)}."
+            ]
+        else:
+            MODEL_FORMAT.write_arrays(folder / MODEL, saved.arrays, fields)
+    elif (folder / MODEL).exists():
+        notes = [f"{MODEL} is still an earlier run's."]
     rounds = [
         RoundRecord(
             round,
@@ -62,6 +74,9 @@ def write_results(folder: Path, saved: Checkpoint, package: Package) -> None:
         rounds=rounds,
         before=_array(saved.before),
         after=_array(saved.after),
+        previous=None if saved.previous == saved.before else _array(saved.previous),
+        run=describe_ending(saved.ending, saved.failure),
+        notes=notes,
         privacy={
             "Secure aggregation": "on" if plan.privacy.masking else "off",
             "Differential privacy": noise,

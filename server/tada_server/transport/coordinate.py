@@ -52,10 +52,10 @@ def coordinate(folder: Path, health_address: str, overrides: Sequence[str]) -> N
             superlink.run_app(server_app(folder, config))
         finally:
             # After a failure that a restart can mend, the sites are left waiting for it.
-            if (status := read_status(folder)) and status.complete:
+            if (status := read_status(folder)) and status.over:
                 loop.call_soon_threadsafe(gateway.dismiss)
                 superlink.wait_until_deserted(FAREWELL_SECONDS)
-    _log.info("The run is complete. Its results are in %s.", folder)
+    _log.info("%s Its results are in %s.", status and status.summary, folder)
 
 
 if __name__ == "__main__":

@@ -154,6 +154,13 @@ class Learner:
             analysis=analyse(self._own, initial, model),
         )
 
+    @torch.no_grad()
+    def examine(self, model: SiteModel, *, every: bool = False) -> Predictions:
+        """What a model of any package says about all images. ``every`` matters only for nuclei."""
+        if model.package == self._package:
+            return model.judge_all(self._features(model.weights))
+        return model.examine(self._samples, self._cache)[1]
+
     def _features(self, weights: Weights) -> Features:
         if backbone_part(weights):
             return Features(self._network, weights, self._samples, self._cache)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_serializer
 
+from tada.federation.ending import Ending
 from tada.federation.privacy.settings import Privacy
 from tada.federation.updates import State
 from tada.federation.vectors import MAX_SITES, MAX_VALUE
@@ -168,9 +169,13 @@ class Shares(Reply):
 class Finish(WithState):
     """Make the site's own model from this state. Answer: :class:`Done`."""
 
+    ending: Ending
+
 
 class FinishAlone(Request):
     """No round succeeded, so make the site's model from its own data. Answer: :class:`Done`."""
+
+    ending: Ending
 
 
 class Close(Request):

@@ -22,8 +22,8 @@ MAX_SITES = 1000
 """So many sites' largest values still add up to less than 2^63."""
 
 SCORES = "scores/"
-SHARED, BEFORE, AFTER = (SCORES + name for name in ("shared", "before", "after"))
-"""Confusion counts of the shared model, and of a site's own model before and after adapting."""
+SHARED, BEFORE, AFTER, PREVIOUS = (SCORES + k for k in ("shared", "before", "after", "previous"))
+"""Confusion counts of the shared model, the source's, a site's new one, and its last one."""
 
 
 class OutOfRange(ValueError):
@@ -34,7 +34,7 @@ def round_layout(state: State, *, final: bool, task: str = "classification") -> 
     """What every site answers with: an update and scores, or only scores after the last round."""
     confusion = scoring_for(task).shape(len(state.classes))
     if final:
-        return dict.fromkeys((SHARED, BEFORE, AFTER), confusion)
+        return dict.fromkeys((SHARED, BEFORE, AFTER, PREVIOUS), confusion)
     return layout(state) | {SHARED: confusion}
 
 

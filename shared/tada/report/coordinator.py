@@ -9,7 +9,7 @@ import numpy as np
 from tada.package.file import Package
 from tada.recipe import Recipe
 from tada.report.page import write_page
-from tada.report.results import RESULTS, compare_counts, count_headline, describe_run
+from tada.report.results import RESULTS, Results, compare_counts, count_headline, describe_run
 from tada.tasks.scoring import scoring_for
 
 
@@ -39,12 +39,17 @@ def write_coordinator_results(
     rounds: Sequence[RoundRecord],
     before: np.ndarray | None = None,
     after: np.ndarray | None = None,
+    previous: np.ndarray | None = None,
+    run: Results | None = None,
+    notes: Sequence[str] = (),
     privacy: Mapping[str, str] = {},
 ) -> None:
     """Write ``results.json`` and ``report.html``.
 
     Args:
         before, after: Summed confusion counts of the source model and of the sites' own models.
+        previous: Those of the models that the sites used before the run.
+        run: How the run ended.
         privacy: The protections in force, in words.
     """
     scoring = scoring_for(recipe.task)
@@ -57,17 +62,20 @@ def write_coordinator_results(
     for record in rounds:
         for name, confusion in record.site_confusions.items():
             sites.setdefault(name, []).append({"round": record.round, **scores(confusion)})
+    against = compare_counts(previous, after, classes, known, scoring)
     results = {
         **describe_run("coordinator", folder.resolve().name, recipe, package.digest),
+        "run": run,
         "classes": list(classes),
         **compare_counts(before, after, classes, known, scoring),
+        "against_previous": against if against["after"] else None,
         "rounds": [
             {"round": r.round, "sites": r.sites, "note": r.note, **scores(r.confusion)}
             for r in rounds
         ],
         "sites": {name: {"rounds": curve} for name, curve in sites.items()},
         "privacy": dict(privacy),
-        "notes": package.notes,
+        "notes": [*notes, *package.notes],
     }
     RESULTS.write_json(folder / "results.json", results)
     write_page(folder, results)

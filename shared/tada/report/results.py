@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tada.federation.ending import Ending
 from tada.recipe import Recipe
 from tada.runtime.files import Format
 from tada.scores import metrics
@@ -28,6 +29,13 @@ def describe_run(kind: str, name: str, recipe: Recipe, package_digest: str) -> R
         "seed": recipe.seed,
         "package": package_digest,
     }
+
+
+def describe_ending(ending: Ending | None, cause: str = "") -> Results | None:
+    """The key ``run``: how the federated run ended, if there was one."""
+    if ending is None:
+        return None
+    return ending.model_dump() | {"summary": f"{ending.sentence} {cause}".strip()}
 
 
 def scoring_of(results: Results) -> Scoring:

@@ -2,6 +2,8 @@
 
 import csv
 import json
+import re
+import shlex
 import shutil
 
 import pytest
@@ -60,16 +62,56 @@ def test_adapting_again_keeps_what_other_sites_taught_and_sends_nothing(site):
     assert (site / "ledger.jsonl").read_bytes() == ledger
 
 
-def test_a_site_can_go_back_to_an_earlier_model(site):
-    client(site, "adapt", "--alone")
-    assert synthetic.NEW_CLASS not in current_model(site).classes
+def test_a_model_that_loses_a_class_is_used_only_on_request(site):
+    said = client(site, "adapt", "--alone")
+    assert f'It has lost the class "{synthetic.NEW_CLASS}"' in said
+    assert synthetic.NEW_CLASS in current_model(site).classes
     assert json.loads((site / "results.json").read_text())["rounds"] == []
     client(site, "adapt", "--alone")
     assert [version.number for version in Models(site).versions()] == [1, 2]
 
-    listing = client(site, "models", "--use", 1)
-    assert [line.split()[2] for line in listing.splitlines() if "in use" in line] == ["1"]
+    command = shlex.split(re.search(r"anyway: tada-client (.*)", said)[1])
+    listing = CliRunner().invoke(app, command, catch_exceptions=False).output
+    assert [line.split()[2] for line in listing.splitlines() if "in use" in line] == ["2"]
+    assert synthetic.NEW_CLASS not in current_model(site).classes
+    client(site, "models", "--use", 1)
     assert synthetic.NEW_CLASS in current_model(site).classes
+
+
+def test_swapped_labels_do_not_replace_a_better_model(site, finished):
+    good, predictions = Models(site).current.read_bytes(), (site / "predictions.csv").read_bytes()
+    first, second = synthetic.CLASSES[:2]
+    paths = column(finished / "site-3.csv", "path")
+    write_labels(site, dict.fromkeys(paths[:12], second) | dict.fromkeys(paths[12:24], first))
+    said = client(site, "adapt")
+    assert "Model 1 stays in use" in said and "on the same test images falls from" in said
+    assert Models(site).current.read_bytes() == good
+    assert (site / "predictions.csv").read_bytes() == predictions
+    against = json.loads((site / "results.json").read_text())["against_previous"]
+    assert against["model"] == 1 and against["change"]["macro_f1"] < -10
+    report = (site / "report.html").read_text()
+    assert "Model 1 stays in use" in report
+    assert re.search(r'<strong class="(\w+)"', report)[1] == "worse"
+
+    # Without the model in use and the comparison with it, the new model is the same.
+    rejected = (site / "models/0002.safetensors").read_bytes()
+    Models(site).current.unlink()
+    client(site, "adapt", "--package", next(site.glob("packages/*")))
+    assert Models(site).current.read_bytes() == rejected
+
+
+def test_only_scores_from_the_same_rows_are_listed(site, finished):
+    def scores():
+        lines = client(site, "models").splitlines()
+        return [line.split()[-1] for line in lines if re.search(r"\d\d:\d\d", line)]
+
+    client(site, "adapt", "--alone")
+    assert "-" not in scores()
+    header, *rows = (finished / "site-3.csv").read_text().splitlines()
+    (site / "fewer.csv").write_text("\n".join([header, *(f"{finished}/{r}" for r in rows[:-3])]))
+    (site / "config.yaml").write_text("name: site-3\ndata: fewer.csv\n")
+    client(site, "adapt", "--method", "source-only")
+    assert [score == "-" for score in scores()] == [False, True, False]
 
 
 def test_a_missing_or_damaged_model_is_refused_and_the_one_in_use_stays(site):
