@@ -10,6 +10,12 @@ from tada.data import Sample, read_samples
 from tada.federation.trust import Authority, Registry
 from tada.federation.trust.signature import sign_package
 from tada.package.file import Package
+from tada.package.prepared_with import (
+    preparing_settings,
+    record_settings,
+    recorded_settings,
+    refuse_changes,
+)
 from tada.runtime.errors import TadaError
 from tada.runtime.files import Format, replacing, write_whole
 from tada_client.outgoing.ledger import LEDGER
@@ -82,18 +88,24 @@ def _claim(out: Path) -> None:
 def _prepare(scenario: Scenario, path: Path, cache: Path) -> Package:
     if scenario.prepared:
         _check_prepared(scenario, Package.load(scenario.prepared))
+        remedy = "leave out `prepared` to prepare anew"
+        recorded = recorded_settings(scenario.prepared) or {}
+        refuse_changes(scenario, recorded, scenario.prepared, remedy)
         with replacing(path) as draft:
             copyfile(scenario.prepared, draft)
+        record_settings(path, recorded)
         return Package.load(path)
 
     from tada.tasks.classification.prepare import prepare
 
     samples = source_samples(scenario)
-    return prepare(samples, scenario.recipe(), path, cache=cache, device=scenario.device)
+    package = prepare(samples, scenario.recipe(), path, cache=cache, device=scenario.device)
+    record_settings(path, preparing_settings(scenario))
+    return package
 
 
 def _check_prepared(scenario: Scenario, package: Package) -> None:
-    """Refuse a setting that only preparing can apply, if the package was made otherwise."""
+    """Refuse a setting that only preparing can apply, if the package itself shows another."""
     model, parts = scenario.model, package.taxonomy.parts.values()
     differs = {
         "taxonomy": scenario.taxonomy and set(scenario.taxonomy.values()) != set(parts),

@@ -15,6 +15,7 @@ from deploy.proxy import connect_proxy
 
 from tada.data.synthetic import NEW_CLASS, write_scenario
 from tada.federation.trust import Registry
+from tada.runtime.errors import TadaError
 from tada_client.outgoing.ledger import read_ledger
 from tada_server.rounds.checkpoint import Checkpoint
 from tada_server.rounds.status import read_status
@@ -41,6 +42,16 @@ def federation(tmp_path_factory, data):
         for name in SITES:
             federation.add_site(name, data / f"{name}.csv")
         yield federation
+
+
+def test_a_setting_that_comes_too_late_for_the_package_is_refused(federation, tmp_path):
+    folder = Path(shutil.copytree(federation.folder, tmp_path / "fed"))
+    with pytest.raises(TadaError, match=r"prepared with another model\.size"):
+        server("run", folder, "--again", "--set", "model.size=48")
+    with (folder / "config.yaml").open("a") as config:
+        config.write("taxonomy: {fat: [white, brown]}\n")
+    with pytest.raises(TadaError, match="prepared with another taxonomy"):
+        server("run", folder, "--again")
 
 
 def after_one_more_round(federation, coordinator):

@@ -82,9 +82,10 @@ def test_neither_source_images_nor_test_labels_are_needed(run, tmp_path):
     assert predictions(tmp_path / "run") == predictions(run)
 
 
-def test_a_setting_that_a_prepared_package_lacks_is_refused(run, tmp_path):
-    overrides = [f"prepared={run / 'coordinator/package.safetensors'}", "package.epsilon=1"]
-    with pytest.raises(TadaError, match=r"prepared with another package\.epsilon"):
+@pytest.mark.parametrize("key", ["package.epsilon", "package.ridge", "model.mpp"])
+def test_a_setting_that_a_prepared_package_lacks_is_refused(run, tmp_path, key):
+    overrides = [f"prepared={run / 'coordinator/package.safetensors'}", f"{key}=1"]
+    with pytest.raises(TadaError, match=f"prepared with another {key}"):
         simulate(scenario_in(tmp_path), tmp_path / "run", overrides=overrides)
 
 

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.table import Table
@@ -10,6 +10,9 @@ from rich.table import Table
 from tada.runtime.console import console
 from tada.runtime.errors import TadaError
 from tada_client.commands.options import SiteOption
+
+if TYPE_CHECKING:
+    from tada.recipe import Recipe
 
 app = typer.Typer()
 
@@ -61,6 +64,7 @@ def adapt(
         else:
             values = {"task": source.info.task, **given}
             recipe = validate(Recipe, values, overrides or (), place="tada-client adapt")
+            _refuse_ignored(recipe, validate(Recipe, values, place="tada-client adapt"))
             made = site.adapt_alone(source, recipe)
     decision, results = made.outcome.decision, made.results
     console.print(f"Kept: {decision.chosen}. {decision.reason}")
@@ -72,6 +76,19 @@ def adapt(
         )
     console.print("\n".join(describe_choice(results, config)))
     console.print(f"predictions.csv and report.html are in {site.folder}.")
+
+
+def _refuse_ignored(recipe: "Recipe", usual: "Recipe") -> None:
+    """Refuse a ``--set`` that only ``prepare`` could apply."""
+    from tada.package.prepared_with import preparing_settings
+
+    given, preset = (preparing_settings(r, given=True) for r in (recipe, usual))
+    for key, value in given.items():
+        if key not in preset or value != preset[key]:
+            raise TadaError(
+                f"--set {key}: this is fixed in the source package, so `adapt` cannot change it. "
+                "Prepare a package with that setting, and give it as --package."
+            )
 
 
 @app.command()

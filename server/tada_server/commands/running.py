@@ -36,6 +36,7 @@ def prepare(
     """Build and sign the source package. After this the source images are not needed."""
     from tada.federation.trust import Authority
     from tada.federation.trust.signature import sign_package
+    from tada.package.prepared_with import preparing_settings, record_settings
     from tada.runtime.settings import load_settings, validate
     from tada.runtime.supervision import exclusive
     from tada_server.config import CoordinatorConfig
@@ -55,6 +56,7 @@ def prepare(
         package = prepare_package(
             samples, config.recipe(), folder / PACKAGE, cache=config.cache, device=config.device
         )
+        record_settings(folder / PACKAGE, preparing_settings(config))
         sign_package(authority, folder / PACKAGE, package.digest)
     for note in package.notes:
         notices.print(f"Note: {note}")
@@ -95,10 +97,24 @@ def run(
         return
     _check_certificate(folder, config)
     load_package(folder)  # A missing or changed package is reported before any port is open.
+    _check_settings(folder, config)
     if again:
         with exclusive(folder):
             start_again(folder, config)
     supervise("tada_server.transport.coordinate", str(folder), health, *(overrides or ()))
+
+
+def _check_settings(folder: Path, config: CoordinatorConfig) -> None:
+    from tada.package import prepared_with
+    from tada.runtime.settings import load_settings
+    from tada_server.config import CoordinatorConfig
+    from tada_server.rounds.checkpoint import PACKAGE
+
+    written = load_settings(CoordinatorConfig, folder / "config.yaml")
+    prepared = prepared_with.recorded_settings(folder / PACKAGE)
+    prepared = prepared or prepared_with.preparing_settings(written)
+    remedy = "set it in config.yaml and run `tada-server prepare` again"
+    prepared_with.refuse_changes(config, prepared, folder / PACKAGE, remedy)
 
 
 def _check_certificate(folder: Path, config: CoordinatorConfig) -> None:

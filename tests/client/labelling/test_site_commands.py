@@ -135,6 +135,15 @@ def test_adapt_names_what_it_lacks(site):
         client(site, "adapt")
 
 
+@pytest.mark.parametrize(
+    "setting",
+    ["model.size=48", "model={centred: true}", "taxonomy={fat: [a, b]}", "package.ridge=1"],
+)
+def test_adapt_refuses_a_setting_that_it_would_ignore(site, setting):
+    with pytest.raises(TadaError, match="fixed in the source package"):
+        client(site, "adapt", "--set", setting)
+
+
 def test_the_labelling_page_is_never_given_a_test_row(site):
     session = Session.at(Site(site / "config.yaml"))
     assert {session.sample(image).split for image in range(48)} == {"train"}
