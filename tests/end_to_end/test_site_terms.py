@@ -9,13 +9,16 @@ import pytest
 import yaml
 from end_to_end.rig import FOUR, THREE, Killed, same_state
 
+from tada.data import read_samples
 from tada.data.synthetic import NEW_CLASS, SITE_STAINS, write_folder
 from tada.federation import messages as m
 from tada.federation.updates import NOISY_SUMS
 from tada.runtime.errors import TadaError
 from tada_client.outgoing import budget
 from tada_client.outgoing.ledger import read_ledger
+from tada_client.rounds.contribution import Contribution
 from tada_client.rounds.membership import start_again
+from tada_client.site.forgetting import forget
 from tada_server.rounds import checkpoint
 
 
@@ -186,3 +189,27 @@ def test_a_privacy_budget_survives_restarts_and_stops_the_site(make):
         rig.federate()
     assert {reply.reason for _, reply in rig.replies(m.Declined)} == {"budget"}
     assert not rig.replies(m.Vector)
+
+
+@pytest.mark.parametrize("stop", [m.Advert, m.Vector])
+def test_an_update_stored_before_forget_is_not_sent_after_it(make, stop, tmp_path):
+    """It is made anew, unless it has left: then the two would differ by the patient."""
+    rig, stored = make("rounds=1"), []
+    site = rig.sites["site-1"]
+
+    def between(name, request, deliver):
+        reply = deliver()
+        if name == "site-1" and isinstance(reply, stop) and rig.saved.round == 0:
+            stored.append(Contribution.load(site.folder).digest)
+            if len(stored) == 1:
+                raise Killed
+        return reply
+
+    rig.between = between
+    with pytest.raises(Killed):
+        rig.federate()
+    labelled = next(s for s in read_samples(site.config) if s.label and s.split == "train")
+    forget(site.folder, site.config.model_copy(update={"cache": tmp_path}), labelled.patient)
+    rig.restart("site-1")
+    assert rig.federate().history[1].sites == (FOUR if stop is m.Advert else FOUR[1:])
+    assert stored[0] not in stored[1:]

@@ -23,6 +23,8 @@ class Membership(BaseModel):
     """For each round and shared model, the only sites whose sum this site helps to unmask."""
     contributed: bool = False
     """A vector of this run has left the site."""
+    sent: int = 0
+    """The latest round whose vector has left."""
     finished: bool = False
     """The site has made its own model."""
     ending: Ending = Ending()

@@ -76,8 +76,8 @@ class Summation:
 
     def _vector(self, vector: np.ndarray, withheld: tuple[str, ...] = ()) -> Outgoing:
         part = self._contribution
-        if not self._memory.contributed:
-            self._memory.contributed = True
+        if self._memory.sent < part.round:
+            self._memory.contributed, self._memory.sent = True, part.round
             self._memory.save(self._folder)
         if part.multiplier is not None:
             budget.charge(self._folder, part.digest, part.multiplier)

@@ -19,6 +19,7 @@ from tada_client.outgoing import budget
 from tada_client.outgoing.class_names import bare_row_notice, listed_classes, unlisted_notice
 from tada_client.outgoing.policy import Declining, Policy, check_private_classes, missing_images
 from tada_client.rounds.contribution import Contribution, Screened
+from tada_client.rounds.membership import Membership
 from tada_client.site.folder import Site
 from tada_client.site.outcome import record_round
 
@@ -77,6 +78,9 @@ class Training:
             if kept.policy != policy:
                 raise Declining("policy")
             return kept
+        if round <= Membership.load(self._site.folder).sent:
+            # `forget` deleted the vector. A second one would differ from it by that very patient.
+            raise Declining("policy")
         if round > rounds + 1:
             raise Unsafe(f"the plan has no round {round}")
         self._check(state)

@@ -1,23 +1,24 @@
 """Removing one patient from everything that a site keeps by name or by image."""
 
-import csv
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
+from tada.data.copies import real_paths
 from tada.data.images.loading import UnreadableImage, content_key
 from tada.data.reading import read_rows, with_tiles
 from tada.data.sample import Row, Sample
-from tada.data.tables.edits import forget_patient
+from tada.data.tables.edits import LABELS, drop_rows, forget_patient, forgotten_images
 from tada.data.tables.locator import Locator
-from tada.data.tables.spreadsheet import as_typed
+from tada.data.tables.rows import locator_of, with_part
 from tada.data.taxonomy import class_key
 from tada.encoders import cache
 from tada.package.file import Package
 from tada.runtime.errors import TadaError
-from tada.runtime.files import replacing
-from tada_client.labelling.store import editing_labels
+from tada_client.labelling.store import labels_lock
+from tada_client.rounds import contribution
 from tada_client.site.config import SiteConfig
 
 
@@ -38,7 +39,7 @@ class Forgotten:
 
 
 def forget(folder: Path, config: SiteConfig, patient: str) -> Forgotten:
-    """Remove ``patient`` from the cache, the labels and the predictions, and from later runs.
+    """Remove ``patient`` from the cache, labels, predictions, stored update and later runs.
 
     It is safe to repeat, so a second call finishes one that was interrupted.
     """
@@ -51,22 +52,50 @@ def forget(folder: Path, config: SiteConfig, patient: str) -> Forgotten:
             f"images cannot be looked up: put the rows back and repeat this, or delete "
             f"{config.cache} and their lines in labels.csv and predictions*.csv."
         )
+    for each, images in groupby(rows, lambda row: class_key(row.patient or row.name)):
+        forget_patient(folder, each, images)
     keys = {class_key(row.patient or row.name) for row in rows}
-    for each in keys:
-        forget_patient(folder, each)
-    names = {row.name for row in rows}
+    (folder / contribution.PATH).unlink(missing_ok=True)
+    shows_forgotten = forgotten_images(folder)
+    contents, unreadable = _content_keys(folder, config, rows)
+    entries = cache.forget(config.cache, contents)
+
+    is_theirs = _names_one_of(rows + list(filter(shows_forgotten, listed)), listed, config)
+    with labels_lock(folder):
+        labels = drop_rows(folder / LABELS, is_theirs) if (folder / LABELS).exists() else 0
+    predictions = 0
+    for table in sorted(folder.glob("predictions*.csv")):
+        if table.samefile(config.data):
+            continue
+        if "-patients" in table.stem:
+            drop_rows(table, lambda name: class_key(name) in keys, key="patient")
+        else:
+            predictions += drop_rows(table, is_theirs) * ("-slides" not in table.stem)
+    return Forgotten([row.place for row in rows], entries, labels, predictions, unreadable)
+
+
+def _names_one_of(rows: list[Row], listed: list[Row], config: SiteConfig) -> Callable[[str], bool]:
+    """The test of whether a table's cell means one of ``rows``, or a tile of one.
+
+    The cell may spell the path otherwise, or still give the folder that the file was moved from.
+    """
+    names, others = {row.name for row in rows}, {row.name for row in listed}
+    real, locator = real_paths(), locator_of(config)
+    files = {(real(row.path), row.part) for row in rows}
+    file_names = {(row.path.name, row.part) for row in rows}
 
     def is_theirs(name: str) -> bool:
-        return name in names or name.rpartition("#")[0] in names
+        file, part = with_part(name)
+        if name in names or file in names:
+            return True
+        if name in others or file in others or not file:
+            return False
+        path = locator.find(file, "forget")
+        if os.path.exists(path):  # noqa: PTH110 (Path.exists raises on an overlong name)
+            return not files.isdisjoint({(real(path), part), (real(path), None)})
+        return not file_names.isdisjoint({(path.name, part), (path.name, None)})
 
-    with editing_labels(folder) as labels:
-        labelled = [labels.pop(name) for name in list(labels) if is_theirs(name)]
-    predictions = _drop_rows(folder / "predictions.csv", is_theirs)
-    _drop_rows(folder / "predictions-slides.csv", is_theirs)
-    _drop_rows(folder / "predictions-patients.csv", lambda name: class_key(name) in keys)
-    images, unreadable = _content_keys(folder, config, rows)
-    entries = cache.forget(config.cache, images)
-    return Forgotten([row.place for row in rows], entries, len(labelled), predictions, unreadable)
+    return is_theirs
 
 
 def _rows_of_file(rows: list[Row], typed: str, config: SiteConfig) -> list[Row]:
@@ -104,19 +133,3 @@ def _content_keys(folder: Path, config: SiteConfig, rows: list[Row]) -> tuple[se
             except UnreadableImage:
                 unreadable.add(row.name)
     return keys, len(unreadable)
-
-
-def _drop_rows(path: Path, is_theirs: Callable[[str], bool]) -> int:
-    """Rewrite one of the site's tables without the rows whose first cell is the patient's."""
-    if not path.exists():
-        return 0
-    # Bytes that are not UTF-8 pass through, in case a spreadsheet has saved the table since.
-    with path.open(newline="", encoding="utf-8", errors="surrogateescape") as file:
-        rows = list(filter(None, csv.reader(file)))
-    kept = rows[:1] + [row for row in rows[1:] if not is_theirs(as_typed(row[0]))]
-    with (
-        replacing(path) as draft,
-        draft.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file,
-    ):
-        csv.writer(file).writerows(kept)
-    return len(rows) - len(kept)

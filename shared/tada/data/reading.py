@@ -162,11 +162,12 @@ def as_samples(
     if to_check and not any(map(is_whole_slide, rows)):  # whose tiles may have other labels
         spellings.check_settings({row.label for row in rows}.union(given.values()))
     is_ignored, is_forgotten = cache(spellings.is_ignored), edits.forgotten(site)
+    shows_forgotten = edits.forgotten_images(site)
     rows = [
         row._replace(label=given[index]) if index in given else row
         for index, row in enumerate(rows)
         if not (is_ignored(row.label) or is_ignored(given.get(index, "")))
-        and not (is_forgotten(_patient(row)) or is_forgotten(_image(row)))
+        and not (is_forgotten(_patient(row)) or is_forgotten(_image(row)) or shows_forgotten(row))
     ]
     if not rows:
         raise TadaError(f"{settings.data}: every image is ignored, or of a forgotten patient.")

@@ -221,7 +221,7 @@ REASONS: dict[Reason, str] = {
     "roster": "it is not on the roster of this run",
     "masking": "its policy allows only masked sums",
     "noise": "it asks for differential privacy, and the run began without",
-    "policy": "its policy changed after it had computed this round",
+    "policy": "its policy or its data changed after it had computed this round",
     "patients": "it has too few patients whose images are readable and may be shared",
     "budget": "its privacy budget is spent",
     "values": "its update is not finite, or too large to add",

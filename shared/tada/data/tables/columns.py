@@ -112,7 +112,12 @@ class Table:
                 f"{self.path} lists images in several sheets: {', '.join(found)}. "
                 "Choose one in the config: `sheet: NAME`."
             )
-        self._grid, self._number, self.header = max(found.values(), key=fit)
+        self.separator = max(found, key=lambda name: fit(found[name]))  # of a workbook, the sheet
+        self._grid, self._number, self.header = found[self.separator]
+
+    def above(self) -> list[list[str]]:
+        """The rows above the header."""
+        return list(islice(self._grid(), self._number - 1))
 
     def rows(self) -> Iterator[tuple[str, list[str]]]:
         """The place and the cells of each row below the header, but for repeats of the header."""

@@ -1,14 +1,20 @@
 """What a site changes about its data, kept beside the user's table and never in it."""
 
+import csv
 import hashlib
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
-from tada.data.settings import DataSettings
+from tada.data.sample import Row
+from tada.data.settings import Columns, DataSettings
+from tada.data.tables.columns import Table
 from tada.data.tables.rows import read_table
-from tada.data.tables.spreadsheet import write_csv
+from tada.data.tables.spreadsheet import as_text, as_typed, write_csv
 from tada.data.taxonomy import class_key, text_key
-from tada.runtime.files import Format
+from tada.runtime.errors import TadaError
+from tada.runtime.files import Format, digest_of, replacing
 
 LABELS = "labels.csv"
 FORGOTTEN = "forgotten.json"
@@ -24,25 +30,107 @@ def read_labels(site: Path) -> dict[str, str]:
 
 
 def write_labels(site: Path, labels: Mapping[str, str]) -> None:
-    write_csv(site / LABELS, ("path", "label"), labels.items())
+    """Make ``labels`` the file's labels. Whatever else the user wrote into it stays."""
+    if not (site / LABELS).exists():
+        write_csv(site / LABELS, ("path", "label"), labels.items())
+        return
+    table = Table(DataSettings(data=site / LABELS))
+    columns = table.columns(masks=False, labels=True).single
+    header = table.header + ["label"] * ("label" not in columns)
+    path, label = columns["path"], columns.get("label", len(header) - 1)
+    rows, missing = [], dict(labels)
+    for cells in filter(None, (cells for _, cells in table.rows())):
+        cells += [""] * (len(header) - len(cells))
+        missing.pop(name := as_typed(cells[path]), None)
+        if as_typed(cells[label]) != labels.get(name, ""):
+            cells[label] = as_text(labels.get(name, ""))
+            if not any(cell for index, cell in enumerate(cells) if index != path):
+                continue
+        rows.append(cells)
+    for name, given in missing.items():
+        rows.append(cells := [""] * len(header))
+        cells[path], cells[label] = as_text(name), as_text(given)
+    _rewrite(table, [header, *rows])
 
 
-def forget_patient(site: Path, patient: str) -> None:
-    """Leave ``patient`` out of the site's data from now on. Only a hash of the id is kept."""
-    hashes = _hashes(site) | {_hash(class_key(patient))}
-    _FORGOTTEN.write_json(site / FORGOTTEN, {"patients": sorted(hashes)}, private=True)
+def drop_rows(path: Path, is_doomed: Callable[[str], bool], *, key: str | None = None) -> int:
+    """Remove rows from a table that a spreadsheet may have saved since, and return how many.
+
+    Args:
+        key: The column that ``is_doomed`` judges; by default that of the images.
+    """
+    table = Table(DataSettings(data=path, columns=Columns(path=key)))
+    column, kept, dropped = table.column("path"), [], 0
+    for place, cells in table.rows():
+        if any(table.separator in line for cell in cells for line in cell.splitlines()[1:]):
+            raise TadaError(f"{place} has other rows inside a cell. Look for an unclosed quote.")
+        if is_doomed(as_typed("".join(cells[column : column + 1]))):
+            dropped += 1
+        elif cells:
+            kept.append(cells)
+    if dropped:
+        _rewrite(table, [table.header, *kept])
+    return dropped
+
+
+def _rewrite(table: Table, rows: Iterable[Sequence[str]]) -> None:
+    """Keep the separator. A file that was not plain UTF-8 gets the mark by which Excel knows it."""
+    text = table.path.read_text(encoding="utf-8", errors="replace")
+    encoding = "utf-8-sig" if text.startswith("\ufeff") or "\ufffd" in text else "utf-8"
+    with (
+        replacing(table.path) as draft,
+        draft.open("w", encoding=encoding, errors="backslashreplace", newline="") as file,
+    ):
+        csv.writer(file, delimiter=table.separator).writerows([*table.above(), *rows])
+
+
+def forget_patient(site: Path, patient: str, images: Iterable[Row] = ()) -> None:
+    """Leave out ``patient``, and ``images`` wherever they are moved to. Only hashes are kept."""
+    patients, contents = _forgotten(site)
+    digest = cache(digest_of)
+    for row in images:
+        if (size := _size(row)) is not None:
+            contents.add((size, _hash(f"{digest(row.path)}#{row.part}")))
+    fields = {
+        "patients": sorted(patients | {_hash(class_key(patient))}),
+        "images": sorted(contents),
+    }
+    _FORGOTTEN.write_json(site / FORGOTTEN, fields, private=True)
 
 
 def forgotten(site: Path | None) -> Callable[[str], bool]:
     """The test of whether the site has forgotten a patient."""
-    hashes = _hashes(site) if site else set()
+    hashes = _forgotten(site)[0]
     keys = (class_key, text_key)  # version 1 files may hold the hash of 007, and not of 7
     return lambda patient: bool(hashes) and any(_hash(key(patient)) in hashes for key in keys)
 
 
-def _hashes(site: Path) -> set[str]:
-    path = site / FORGOTTEN
-    return set(_FORGOTTEN.read_json(path)["patients"]) if path.exists() else set()
+def forgotten_images(site: Path | None) -> Callable[[Row], bool]:
+    """The test of whether a row shows a forgotten image. It reads only files of such a size."""
+    contents, digest = _forgotten(site)[1], cache(digest_of)
+    sizes = {size for size, _ in contents}
+
+    def is_forgotten(row: Row) -> bool:
+        if not sizes or (size := _size(row)) not in sizes:
+            return False
+        parts = {None, row.part}  # a forgotten slide takes its tiles with it
+        return any((size, _hash(f"{digest(row.path)}#{part}")) in contents for part in parts)
+
+    return is_forgotten
+
+
+def _forgotten(site: Path | None) -> tuple[set[str], set[tuple[int, str]]]:
+    """The hashes of the patients' ids, and the size and hash of each of their images."""
+    if not (site and (site / FORGOTTEN).exists()):
+        return set(), set()
+    fields = _FORGOTTEN.read_json(site / FORGOTTEN)
+    return set(fields["patients"]), {(size, hash) for size, hash in fields.get("images", ())}
+
+
+def _size(row: Row) -> int | None:
+    """None for a file that is empty or cannot be read, since such files all look alike."""
+    readable = os.access(row.path, os.R_OK) and row.path.is_file()
+    return (row.path.stat().st_size or None) if readable else None
 
 
 def _hash(key: str) -> str:

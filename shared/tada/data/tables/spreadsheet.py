@@ -41,9 +41,12 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         writer = csv.writer(file)
         writer.writerow(header)
         writer.writerows(
-            [f"'{cell}" if isinstance(cell, str) and _is_formula(cell) else cell for cell in row]
-            for row in rows
+            [as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
         )
+
+
+def as_text(cell: str) -> str:
+    return f"'{cell}" if _is_formula(cell) else cell
 
 
 def as_typed(cell: str) -> str:
