@@ -14,7 +14,7 @@ from statistics import mean
 from typing import Any
 
 import numpy as np
-from scenarios import NAMES, kept, make_scenario
+from scenarios import NAMES, kept, make_scenario, read_csv
 
 from tada.federation.masking import Masker, is_signed, unmask
 from tada.federation.trust import Authority, Roster
@@ -74,6 +74,9 @@ def make(name: str, seed: int, out: Path) -> Path:
 
 
 def macro_f1(scenario: Path, seed: int, overrides: list[str]) -> float:
+    if any(override.startswith("package={epsilon") for override in overrides):
+        classes = sorted({row["label"] for row in read_csv(scenario.parent / "source.csv")})
+        overrides = [*overrides, f"model.classes={json.dumps(classes)}"]
     results = simulate(scenario, scenario.parent / "run", seed=seed, overrides=overrides)
     return round(results["after"]["macro_f1"], 1)
 

@@ -183,7 +183,13 @@ def test_private_summands_are_bounded_and_agree_with_the_cpus(data, tmp_path):
 
 def test_a_private_package_is_prepared(data, tmp_path):
     pytest.importorskip("opacus")
-    package, state, learners = prepared(data, tmp_path, "cuda", package={"epsilon": 100})
+    package, state, learners = prepared(
+        data,
+        tmp_path,
+        "cuda",
+        package={"epsilon": 100},
+        model=MODEL | {"classes": synthetic.SOURCE_CLASSES},
+    )
     assert package.info.epsilon == 100
     assert np.isfinite(learners[0].predict(state).probabilities).all()
     samples = table(data, "source")

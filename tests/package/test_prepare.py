@@ -8,6 +8,7 @@ from sites import World, accuracy
 
 from tada.adaptation.site_model import SiteModel
 from tada.data.images.loading import load_image
+from tada.data.synthetic import SOURCE_CLASSES
 from tada.package.file import Package
 from tada.package.noisy_head import patient_sums
 from tada.runtime.errors import TadaError
@@ -109,15 +110,27 @@ def test_a_small_class_leaves_no_trace(world):
         np.testing.assert_allclose(package.arrays[name], array, atol=1e-4)
 
 
+PRIVATE = ("package.epsilon=8", f"model.classes=[{', '.join(SOURCE_CLASSES)}]")
+
+
+def test_a_private_package_names_the_listed_classes_whatever_the_data(world):
+    rare = [
+        replace(s, label="rare disease", patient=f"r{i}") for i, s in enumerate(world.sites[0][:30])
+    ]
+    with pytest.raises(TadaError, match="List the source's classes"):
+        world.prepare(PRIVATE[0])
+    lacking = [sample for sample in world.source if sample.label != SOURCE_CLASSES[0]]
+    assert world.prepare(*PRIVATE, source=lacking + rare).taxonomy.source == SOURCE_CLASSES
+    assert b"rare disease" not in (world.folder / "package").read_bytes()
+
+
 def test_a_private_package_is_noisy_anew_and_has_no_subspaces(world):
-    one, other = (world.prepare("package.epsilon=8") for _ in range(2))
+    one, other = (world.prepare(*PRIVATE) for _ in range(2))
     assert {name for name, _, _ in one.contents()} == {"backbone", "features", "head"}
     for name in ("features/mean", "head/weight"):
         assert not np.allclose(one.arrays[name], other.arrays[name])
     with pytest.raises(TadaError, match="patient is not given"):
-        world.prepare(
-            "package.epsilon=8", source=[replace(s, patient_known=False) for s in world.source]
-        )
+        world.prepare(*PRIVATE, source=[replace(s, patient_known=False) for s in world.source])
 
 
 @pytest.mark.parametrize("seed", range(5))

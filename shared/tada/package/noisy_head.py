@@ -26,8 +26,8 @@ def private_head(
     *,
     epsilon: float,
     delta: float,
-) -> tuple[Weights, Weights, Tensor]:
-    """The standardisation, the head, and each class's noisy number of patients.
+) -> tuple[Weights, Weights]:
+    """The standardisation and the head, private for adding or removing one patient.
 
     The data is read twice, for its mean and for each class's mean around that. Each time a
     patient adds a vector of length at most 1 to a sum that gets Gaussian noise. The scale that
@@ -44,9 +44,10 @@ def private_head(
     mean = mean + scale * centre[0]
     means, counts = _noisy_means((features - mean) / scale, members, patients, radius, sigma)
     lengths = means.square().sum(1)
-    gain = LOGIT_GAP / lengths.mean()
+    weights = counts.clamp(min=1)  # The mean of a class with few patients is mostly noise.
+    gain = LOGIT_GAP * weights.sum() / (weights @ lengths)
     head = {"weight": gain * means, "bias": -gain * lengths / 2}
-    return {"mean": mean, "scale": scale}, head, counts
+    return {"mean": mean, "scale": scale}, head
 
 
 def clipped(features: Tensor, radius: float) -> Tensor:

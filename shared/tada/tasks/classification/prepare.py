@@ -68,6 +68,8 @@ def prepare(
             "Prepare from the images alone, or leave package.epsilon out."
         )
     labelled = [s for s in samples or () if s.label and s.split == "train"]
+    if recipe.package.epsilon:
+        labelled = _of_listed_classes(labelled, recipe.model.classes)
     names = list(recipe.model.classes) or sorted({str(s.label) for s in labelled})
     taxonomy_of(names, recipe, names)
     backbone, head = source_model(*suited(labelled, recipe), recipe.seed)
@@ -168,12 +170,10 @@ def _private(
 ) -> _Contents:
     assert settings.epsilon
     members = F.one_hot(labels, len(names)).float()
-    standardisation, head, counts = private_head(
+    standardisation, head = private_head(
         backbone, features, members, patients, epsilon=settings.epsilon, delta=settings.delta
     )
-    large = counts >= settings.min_patients
-    contents = large_classes(names, large, settings)
-    contents.parts = {"features": standardisation, "head": {k: v[large] for k, v in head.items()}}
+    contents = _Contents(names, {"features": standardisation, "head": head})
     contents.header["epsilon"] = settings.epsilon
     contents.notes.append(
         f"The package is differentially private for each patient, at epsilon {settings.epsilon:g} "
@@ -211,6 +211,19 @@ def _label_indices(samples: Sequence[Sample], names: list[str]) -> Tensor:
             hint = did_you_mean(label, names)
             raise TadaError(f'{sample.place}: "{label}" is not in model.classes.{hint}')
     return torch.tensor([index[class_key(str(s.label))] for s in samples], dtype=torch.long)
+
+
+def _of_listed_classes(samples: list[Sample], listed: Sequence[str]) -> list[Sample]:
+    """A name that was read from the data could stand for one patient, and noise cannot hide it."""
+    if not listed:
+        raise TadaError(
+            "With package.epsilon, the class names must not come from the data, where one patient "
+            "could add one. List the source's classes in the config: `model: {classes: [A, B]}`."
+        )
+    keys = set(map(class_key, listed))
+    if left_out := sorted({str(s.label) for s in samples if class_key(str(s.label)) not in keys}):
+        notices.print(f"Left out of the package, as not in model.classes: {', '.join(left_out)}.")
+    return [sample for sample in samples if class_key(str(sample.label)) in keys]
 
 
 def _require_patients(samples: Sequence[Sample]) -> None:
