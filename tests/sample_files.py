@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pydicom
 import tifffile
 from PIL import Image
 
@@ -21,6 +22,20 @@ def write_pictures(folder: Path, *names: str) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         colour = zlib.crc32(name.encode()).to_bytes(4)
         Image.new("RGB", (8, 8), tuple(colour[:3])).save(folder / name)
+
+
+def write_dicom(path, values, interpretation="MONOCHROME2", *, syntax=None, frame=None, **tags):
+    """An image of these values; or with their shape and type, and ``frame`` as compressed data."""
+    dataset = pydicom.Dataset()
+    dataset.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    dataset.set_pixel_data(values, interpretation, values.itemsize * 8)
+    dataset.update(tags)
+    if syntax:
+        dataset.file_meta.TransferSyntaxUID = syntax
+    if frame:
+        dataset.PixelData = pydicom.encaps.encapsulate([frame])
+    dataset.save_as(path, enforce_file_format=True)
+    return path
 
 
 def write_slide(
@@ -72,6 +87,28 @@ def damage(slide: Path, level: int, tile: int) -> None:
 
 def box(left: int, top: int, right: int, bottom: int) -> list[list[int]]:
     return [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
+
+
+def asap(*regions: tuple[str, list], kind="Polygon") -> str:
+    """As ASAP saves them where the decimal mark is a comma; a region is a group and its points."""
+    text = ""
+    for number, (group, points) in enumerate(regions):
+        text += f'<Annotation Name="Annotation {number}" Type="{kind}" PartOfGroup="{group}">'
+        listed = (f'<Coordinate Order="{i}" X="{x},0" Y="{y}"/>' for i, (x, y) in enumerate(points))
+        text += f"<Coordinates>{''.join(listed)}</Coordinates></Annotation>"
+    return f"<ASAP_Annotations><Annotations>{text}</Annotations></ASAP_Annotations>"
+
+
+def aperio(*layers: tuple[str, list[tuple[str, list]]]) -> str:
+    """As ImageScope saves them; a layer is a name and regions, each its attributes and points."""
+    text = ""
+    for number, (name, regions) in enumerate(layers, 1):
+        text += f'<Annotation Id="{number}" Name="{name}"><Attributes/><Regions>'
+        for attributes, points in regions:
+            vertices = "".join(f'<Vertex X="{x}" Y="{y}" Z="0"/>' for x, y in points)
+            text += f"<Region {attributes}><Attributes/><Vertices>{vertices}</Vertices></Region>"
+        text += "</Regions></Annotation>"
+    return f'<Annotations MicronsPerPixel="0.5">{text}</Annotations>'
 
 
 def write_annotations(path: Path, *regions: tuple[str, list]) -> None:

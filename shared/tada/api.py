@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tada.adaptation.site_model import SiteModel
     from tada.data import DataSettings, Sample
     from tada.data.masks.instances import Nuclei
+    from tada.data.sample import Levels
     from tada.package.file import Package
     from tada.scores.predictions import Predictions
     from tada.tasks.nuclei.findings import Findings
@@ -23,8 +24,8 @@ AnyPath = str | PathLike[str]
 class Model:
     """A classifier, from :func:`load_model`."""
 
-    def __init__(self, model: "SiteModel") -> None:
-        self._model = model
+    def __init__(self, model: "SiteModel", levels: "Levels | None" = None) -> None:
+        self._model, self._levels = model, levels
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -33,7 +34,8 @@ class Model:
 
     def predict(self, images: "Iterable[Image | AnyPath] | Image | AnyPath") -> "Predictions":
         """Classify Pillow images or image files. An unreadable file raises a TadaError."""
-        return self._model.predict(image for image, _ in _pictures(images))
+        pictures = _pictures(images, self._levels, self._model.preprocessing.size)
+        return self._model.predict(image for image, _ in pictures)
 
     def predict_data(self, data: AnyPath, **settings: Any) -> "tuple[list[str], Predictions]":
         """Classify a folder, table or slide. An unreadable image gets NaN.
@@ -47,7 +49,7 @@ class Model:
         from tada.data.reading import read_to_predict
         from tada.tasks.classification.inference import predict_samples
 
-        reading = _reading({"data": data, **settings}, "predict_data")
+        reading = _reading({"data": data, "pixel_range": self._levels, **settings}, "predict_data")
         samples = read_to_predict(reading, self._model.preprocessing.scale)
         return [sample.name for sample in samples], predict_samples(self._model, samples)[0]
 
@@ -55,8 +57,8 @@ class Model:
 class Segmenter:
     """A model of nuclei, from :func:`load_model`."""
 
-    def __init__(self, model: "NucleiModel") -> None:
-        self._model = model
+    def __init__(self, model: "NucleiModel", levels: "Levels | None" = None) -> None:
+        self._model, self._levels = model, levels
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -67,7 +69,8 @@ class Segmenter:
         """The nuclei of each Pillow image or image file, which may have any size."""
         from tada.tasks.nuclei.predicting import nuclei_of
 
-        return [nuclei_of(self._model, image, sample) for image, sample in _pictures(images)]
+        pictures = _pictures(images, self._levels)
+        return [nuclei_of(self._model, image, sample) for image, sample in pictures]
 
     def predict_data(
         self, data: AnyPath, out: AnyPath | None = None, **settings: Any
@@ -83,7 +86,7 @@ class Segmenter:
         """
         from tada.tasks.nuclei.predicting import plan_files, predict_nuclei, read_inputs
 
-        reading = _reading({"data": data, **settings}, "predict_data")
+        reading = _reading({"data": data, "pixel_range": self._levels, **settings}, "predict_data")
         samples = read_inputs(reading, self._model.preprocessing.scale)
         files = plan_files(samples, Path(out)) if out else None
         findings, _ = predict_nuclei(self._model, samples, reading, files)
@@ -92,6 +95,8 @@ class Segmenter:
 
 def _pictures(
     images: "Iterable[Image | AnyPath] | Image | AnyPath",
+    levels: "Levels | None",
+    size: int | None = None,
 ) -> "Iterator[tuple[Image, Sample]]":
     from PIL import Image, ImageOps
 
@@ -103,13 +108,13 @@ def _pictures(
 
     for image in [images] if isinstance(images, str | PathLike | Image.Image) else images:
         path = Path("image" if isinstance(image, Image.Image) else image)
-        sample = Sample(path.name, path, None, path.name)
+        sample = Sample(path.name, path, None, path.name, levels=levels)
         if isinstance(image, Image.Image):
-            yield as_rgb(ImageOps.exif_transpose(image)), sample
+            yield as_rgb(ImageOps.exif_transpose(image), levels), sample
         elif is_slide(path):
             raise TadaError(f"{path} is a whole slide. Use predict_data, which tiles it.")
         else:
-            yield load_image(sample), sample
+            yield load_image(sample, size), sample
 
 
 def _reading(values: dict[str, Any], place: str) -> "DataSettings":
@@ -127,10 +132,12 @@ def load_model(path: AnyPath, device: str = "auto") -> Model | Segmenter:
 
         return Model(read_safetensors(path, device))
     from tada.adaptation.site_model import SiteModel
+    from tada.data.images.depth import recorded_levels
     from tada.tasks.classification.inference import current_model
 
-    model = current_model(path.parent if path.is_file() else path, device)
-    return Model(model) if isinstance(model, SiteModel) else Segmenter(model)
+    site = path.parent if path.is_file() else path
+    model, levels = current_model(site, device), recorded_levels(site)
+    return Model(model, levels) if isinstance(model, SiteModel) else Segmenter(model, levels)
 
 
 def prepare_package(

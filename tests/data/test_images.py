@@ -1,15 +1,18 @@
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
-import pydicom
 import pytest
 import tifffile
 from PIL import Image
-from pydicom.uid import SecondaryCaptureImageStorage
+from sample_files import write_dicom
 
 from tada.data import DataSettings, Sample, read_samples
+from tada.data.images.depth import recorded_levels
 from tada.data.images.loading import UnreadableImage, content_key, load_image
+from tada.encoders import cache
+from tada.runtime.files import digest_of
 
 GREY = np.arange(0, 256, 4, dtype=np.uint8).reshape(4, 16)
 RGB = np.stack([GREY, GREY[::-1], 255 - GREY], axis=-1)
@@ -69,6 +72,13 @@ def test_exif_rotation(tmp_path, name):
     assert np.abs(loaded(tmp_path / name) - GREY[..., None]).max() <= 2
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_deep_image_is_turned_as_pillow_turns_others(tmp_path, orientation):
+    for name, values in {"8.tif": GREY, "16.tif": GREY * np.uint16(257)}.items():
+        tifffile.imwrite(tmp_path / name, values, extratags=[(274, "H", 1, orientation)])
+    assert np.array_equal(loaded(tmp_path / "16.tif"), loaded(tmp_path / "8.tif"))
+
+
 def png_claiming(side):
     def chunk(data):
         return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
@@ -94,13 +104,96 @@ def test_an_unreadable_image_says_why(tmp_path, name, content, cause):
         loaded(tmp_path / name)
 
 
-def test_what_would_be_misread_is_refused(tmp_path):
+def test_a_stack_is_refused(tmp_path):
     tifffile.imwrite(tmp_path / "stack.tif", np.stack([GREY] * 5))
-    tifffile.imwrite(tmp_path / "dark.tif", RGB.astype(np.uint16) * 16)
-    with pytest.raises(UnreadableImage, match="several planes"):
-        loaded(tmp_path / "stack.tif")
-    with pytest.raises(UnreadableImage, match="few of their 16 bits"):
-        loaded(tmp_path / "dark.tif")
+    tifffile.imwrite(tmp_path / "z.ome.tif", np.stack([GREY] * 3), metadata={"axes": "ZYX"})
+    for path in tmp_path.iterdir():
+        with pytest.raises(UnreadableImage, match="several planes"):
+            loaded(path)
+
+
+@pytest.mark.parametrize("factor", [16, 257])
+def test_colour_of_any_depth_and_layout(tmp_path, factor):
+    deep, planes = RGB.astype(np.uint16) * factor, np.moveaxis(RGB, 2, 0)
+    (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(deep))
+    opaque = np.dstack([deep, np.full(GREY.shape, 65535, np.uint16)])
+    (tmp_path / "alpha.png").write_bytes(imagecodecs.png_encode(opaque))
+    tifffile.imwrite(tmp_path / "lzw.tif", deep, compression="lzw")
+    tifffile.imwrite(tmp_path / "turned.tif", np.rot90(deep), extratags=[(274, "H", 1, 6)])
+    tifffile.imwrite(tmp_path / "planar.tif", np.moveaxis(deep, 2, 0), photometric="rgb")
+    tifffile.imwrite(tmp_path / "double.tif", RGB / 255, photometric="rgb")
+    tifffile.imwrite(tmp_path / "wavelets.tif", RGB, compression="jpeg2000")
+    tifffile.imwrite(tmp_path / "fiji.tif", planes, imagej=True, metadata={"axes": "CYX"})
+    named = {"axes": "CYX", "Channel": {"Name": ["Blue", "Green", "Red"]}}
+    tifffile.imwrite(tmp_path / "bgr.ome.tif", planes[::-1], photometric=1, metadata=named)
+    samples = read_samples(DataSettings(data=tmp_path))
+    assert len(samples) == 9
+    for found in samples:
+        assert np.abs(np.asarray(load_image(found), int) - RGB).max() <= 1, found.name
+
+
+def write_flat(folder, kind=np.uint16, **values):
+    for name, value in values.items():
+        tifffile.imwrite(folder / f"{name}.tif", np.full((32, 32), value, kind))
+
+
+def greys(samples):
+    return [load_image(sample).getpixel((5, 5))[0] for sample in samples]
+
+
+def test_a_hot_pixel_does_not_darken_an_image(tmp_path):
+    values = np.full((32, 32), 3000, np.uint16)
+    values[0, 0] = 65535
+    Image.fromarray(values).save(tmp_path / "a.png")
+    assert loaded(tmp_path / "a.png")[5, 5, 0] == 187
+
+
+def test_a_sites_images_get_one_rule_from_its_training_rows(tmp_path):
+    write_flat(tmp_path, bright=3000, dark=800, other=40_000)
+    (table := tmp_path / "t.csv").write_text("path,split\nbright.tif,\ndark.tif,\nother.tif,test")
+    *training, test = read_samples(DataSettings(data=table), site=tmp_path / "site")
+    assert greys(training) == [187, 50] and recorded_levels(tmp_path / "site") == (0, 4095)
+    with pytest.raises(UnreadableImage, match=r"pixel_range: \[0, 65535\]"):
+        load_image(test)
+    stated = read_samples(DataSettings(data=table, pixel_range=(0, 65535)))
+    assert greys(stated) == [12, 3, 156]
+    assert content_key(stated[0]) != content_key(training[0])
+
+
+def test_negative_values_and_a_window(tmp_path):
+    write_flat(tmp_path, np.int16, air=-1000, bone=900, water=0)
+    assert greys(read_samples(DataSettings(data=tmp_path))) == [3, 240, 128]
+    assert greys(read_samples(DataSettings(data=tmp_path, pixel_range=(-160, 240)))) == [
+        0,
+        255,
+        102,
+    ]
+
+
+def test_two_cameras_are_pointed_out(tmp_path, capsys):
+    write_flat(tmp_path, old=3000, new=40_000)
+    read_samples(DataSettings(data=tmp_path))
+    assert "nearly black, such as" in capsys.readouterr().err
+
+
+def test_a_large_jpeg_is_decoded_at_the_size_that_is_needed(tmp_path):
+    Image.fromarray(RGB).resize((2000, 1800), Image.Resampling.BICUBIC).save(tmp_path / "a.jpg")
+    whole, small = (load_image(sample(tmp_path / "a.jpg"), size) for size in (None, 224))
+    assert (whole.size, small.size) == ((2000, 1800), (500, 450))
+    assert np.abs(np.asarray(whole.reduce(4), int) - small).mean() < 1
+
+
+def test_features_of_another_reading_are_not_reused_but_are_forgotten(tmp_path):
+    """Release 0.2 cached every file's features under the digest of its bytes."""
+    write_flat(tmp_path, deep=3000)
+    Image.new("RGB", (1000, 1000)).save(tmp_path / "large.jpg")
+    Image.new("RGB", (100, 100)).save(tmp_path / "small.jpg")
+    write_dicom(tmp_path / "x.dcm", GREY)
+    samples = read_samples(DataSettings(data=tmp_path))
+    store = cache.FeatureCache.open(tmp_path / "cache", "0" * 32)
+    store.add([(digest_of(s.path), 0) for s in samples], np.zeros((4, 2), np.float32))
+    assert [s.name for s in samples if (content_key(s), 0) in store] == ["small.jpg"]
+    assert cache.forget(tmp_path / "cache", map(content_key, samples)) == 4
 
 
 def test_the_key_follows_the_content(tmp_path):
@@ -110,40 +203,3 @@ def test_the_key_follows_the_content(tmp_path):
     assert a == b != c
     with pytest.raises(UnreadableImage, match="no such file"):
         content_key(sample(tmp_path / "d.png"))
-
-
-def write_dicom(path, values, interpretation="MONOCHROME2", **tags):
-    dataset = pydicom.Dataset()
-    dataset.SOPClassUID = SecondaryCaptureImageStorage
-    dataset.set_pixel_data(values, interpretation, values.itemsize * 8)
-    dataset.update(tags)
-    dataset.save_as(path, enforce_file_format=True)
-    return path
-
-
-def test_dicom_rescale_window_and_polarity(tmp_path):
-    stored = np.array([[0, 864, 1064, 1263, 4000]], np.uint16)
-    tags = {"RescaleIntercept": -1024, "RescaleSlope": 1}
-    tags |= {"WindowCenter": [40, -600], "WindowWidth": [400, 1500]}
-    normal = write_dicom(tmp_path / "a.dcm", stored, **tags)
-    inverted = write_dicom(tmp_path / "b.dcm", stored, "MONOCHROME1", **tags)
-    assert loaded(normal)[0, :, 0].tolist() == [0, 0, 128, 255, 255]
-    assert loaded(inverted)[0, :, 0].tolist() == [255, 255, 127, 0, 0]
-
-
-def test_dicom_without_a_window_in_colour_and_with_frames(tmp_path):
-    plain = write_dicom(tmp_path / "a.dcm", np.array([[-100, 0, 400]], np.int16), WindowWidth="")
-    assert loaded(plain)[0, :, 0].tolist() == [0, 51, 255]
-    assert np.array_equal(loaded(write_dicom(tmp_path / "b.dcm", RGB, "RGB")), RGB)
-    with pytest.raises(UnreadableImage, match="holds 2 frames"):
-        loaded(write_dicom(tmp_path / "c.dcm", np.stack([GREY, GREY])))
-
-
-def test_dicom_is_found_without_an_extension_and_names_its_patient(tmp_path):
-    write_dicom(tmp_path / "IM0001", GREY, PatientID="A-17")
-    write_dicom(tmp_path / "1.2.840.5", GREY)
-    write_dicom(tmp_path / "DICOMDIR", GREY)
-    samples = read_samples(DataSettings(data=tmp_path))
-    assert [(s.patient, s.patient_known) for s in samples] == [("1.2.840.5", False), ("A-17", True)]
-    (tmp_path / "t.csv").write_text("path,patient\nIM0001,from the table\n")
-    assert read_samples(DataSettings(data=tmp_path / "t.csv"))[0].patient == "from the table"

@@ -2,12 +2,15 @@ import json
 
 import numpy as np
 import pytest
+import tifffile
 from sample_files import PINK, PURPLE, box, damage, write_annotations, write_pictures, write_slide
 
 from tada.data import DataSettings, Scale, read_samples
 from tada.data.images.loading import UnreadableImage, content_key, load_image
 from tada.data.sample import Tile
 from tada.data.slides.annotations import read_annotations
+from tada.data.slides.slide import open_slide
+from tada.data.slides.tissue import find_tissue
 from tada.runtime.errors import TadaError
 
 SCALE = Scale(128, 1.0)
@@ -52,6 +55,88 @@ def test_an_unknown_scale_is_asked_for(slide, tmp_path):
         assert [sample.part for sample in read(bare, slide_mpp=0.5)] == TISSUE
     assert [sample.part for sample in read(bare, mpp=0.5)] == TISSUE
     assert {sample.part.side for sample in read(bare, Scale(128, None), mpp=0.5)} == {128}
+
+
+def test_a_wrong_stated_scale_is_corrected(tmp_path, capsys):
+    for stated in (25, 0.5):
+        write_slide(tmp_path / f"says-{stated}.tif", (2100, 1700), PATCHES, stated)
+    for given in (0.5, {"*-25.tif": 0.5}):
+        assert [sample.part for sample in read(tmp_path, slide_mpp=given)] == TISSUE * 2
+        assert capsys.readouterr().err.count("microns per pixel, and is read with the 0.5") == 1
+
+
+def ome_pixels():
+    pixels = np.full((1100, 1500, 3), 242, np.uint8)
+    pixels[256:512, 256:768], pixels[768:1024, 1024:1280] = PINK, PURPLE
+    return pixels
+
+
+@pytest.mark.parametrize(
+    ("axes", "options"),
+    [
+        ("YXS", {"compression": "lzw"}),
+        ("YXS", {"compression": "jpeg"}),
+        ("YXS", {"compression": "jpeg2000"}),
+        ("YXS", {"compression": 33003}),
+        ("YXS", {"tile": None, "rowsperstrip": 90}),
+        ("SYX", {}),
+        ("CYX", {"photometric": "minisblack"}),
+        ("CYX", {"photometric": "minisblack", "dtype": "uint16"}),
+    ],
+)
+def test_ome_tiff_in_its_usual_forms(tmp_path, axes, options):
+    options = {"tile": (192, 320), "photometric": "rgb", **options}
+    pixels = ome_pixels() * np.uint16(16) if "dtype" in options else ome_pixels()
+    scale = {"PhysicalSizeX": 500, "PhysicalSizeXUnit": "nm"}
+    with tifffile.TiffWriter(path := tmp_path / "s.ome.tif") as file:
+        file.write(np.zeros((600, 900, 3), np.uint8), metadata={"Name": "macro image"})
+        for shrink, more in {
+            1: {"subifds": 1, "metadata": {"axes": axes, **scale}},
+            4: {"subfiletype": 1},
+        }.items():
+            level = pixels[::shrink, ::shrink]
+            file.write(level if axes == "YXS" else np.moveaxis(level, 2, 0), **options, **more)
+    samples = read(path)
+    assert [s.part for s in samples] == [(256, 256, 256), (512, 256, 256), (1024, 768, 256)]
+    for sample, colour in zip(samples, (PINK, PINK, PURPLE), strict=True):
+        assert np.abs(np.asarray(load_image(sample), int) - colour).mean() < 2
+
+
+def test_every_region_of_an_ome_tiff_is_that_of_its_array(tmp_path):
+    pixels = (random := np.random.default_rng(0)).integers(0, 255, (300, 5000, 3), np.uint8)
+    tifffile.imwrite(path := tmp_path / "s.ome.tif", pixels, tile=(48, 80), compression="zlib")
+    padded = np.pad(pixels, ((0, 200), (0, 200), (0, 0)), constant_values=255)
+    for x, y, side in [(4990, 290, 200), *random.integers(1, (5000, 300, 200), (20, 3)).tolist()]:
+        found = open_slide(path).read(Tile(x, y, side))
+        assert np.array_equal(found, padded[y : y + side, x : x + side])
+
+
+def test_an_ome_tiff_that_is_no_one_picture_is_refused(tmp_path):
+    plane, options = np.zeros((64, 5000), np.uint8), {"tile": (64, 512), "photometric": 1}
+    tifffile.imwrite(tmp_path / "a.ome.tif", [plane] * 5, metadata={"axes": "CYX"}, **options)
+    with tifffile.TiffWriter(tmp_path / "b.ome.tif") as file:
+        file.write(plane, **options)
+        file.write(plane[:, :4500], **options)
+    channels, scans = read(tmp_path)
+    assert "several planes" in channels.problem and "2 scans" in scans.problem
+
+
+@pytest.mark.parametrize("unscanned", [None, 0, 50, 128, 235, 255])
+@pytest.mark.parametrize(
+    "glass", [(255,) * 3, (242,) * 3, (205,) * 3, (170,) * 3, (232, 222, 198), (225, 216, 228)]
+)
+def test_tissue_on_any_glass_beside_any_unscanned_area(glass, unscanned):
+    random, shading = np.random.default_rng(0), np.linspace(0.94, 1, 400)[:, None]
+    picture = np.full((400, 400, 3), glass) * shading
+    picture[160:240, 160:240] *= np.array((0.92, 0.78, 0.88))  # pale eosin
+    picture[160:200, 160:240] *= random.uniform(0.5, 0.9, (40, 80, 1))
+    picture += random.normal(0, 2, picture.shape)
+    if unscanned is not None:
+        picture[:42], picture[:, -31:] = unscanned, unscanned
+    overview = picture.clip(0, 255).reshape(100, 4, 100, 4, 3).mean((1, 3)).round()
+    expected = np.zeros((100, 100), bool)
+    expected[40:60, 40:60] = True
+    assert (find_tissue(overview.astype(np.uint8)) == expected).all()
 
 
 def test_a_slide_that_gives_no_tiles_is_one_unreadable_image(tmp_path):

@@ -29,7 +29,7 @@ def predict(
         typer.Option(help="Microns per pixel to tile slides at: that of the source's images."),
     ] = None,
     slide_mpp: Annotated[
-        float | None, typer.Option(help="Microns per pixel of a slide that does not state them.")
+        float | None, typer.Option(help="Microns per pixel of slides, whatever they state.")
     ] = None,
     image_mpp: Annotated[
         float | None, typer.Option(help="Nuclei: microns per pixel of images that are no slides.")
@@ -52,6 +52,7 @@ def predict(
     ] = None,
 ) -> None:
     """Classify images or slides with the site's model, or find their nuclei."""
+    from tada.data.images.depth import recorded_levels
     from tada.data.tables.edits import LABELS
     from tada.runtime.settings import load_settings
     from tada.tasks.classification.inference import current_model
@@ -62,7 +63,8 @@ def predict(
         raise TadaError("--sensitivity takes a share such as 0.95, and needs --positive CLASS.")
     if calibration and sensitivity is None:
         raise TadaError("--calibration needs --sensitivity.")
-    scales = {"mpp": mpp, "slide_mpp": slide_mpp, "image_mpp": image_mpp}
+    scales: dict[str, object] = {"mpp": mpp, "slide_mpp": slide_mpp, "image_mpp": image_mpp}
+    scales["pixel_range"] = config.pixel_range or recorded_levels(site.parent)
     given = {key: value for key, value in scales.items() if value is not None}
     settings = _settings(config, data, given, overrides or ())
     other = _settings(config, calibration, given) if calibration else None
@@ -114,7 +116,7 @@ def export(
 
 
 def _settings(
-    config: "SiteConfig", data: Path, given: Mapping[str, float], overrides: Sequence[str] = ()
+    config: "SiteConfig", data: Path, given: Mapping[str, object], overrides: Sequence[str] = ()
 ) -> "DataSettings":
     """The site's scales and class names hold for any data; its columns only for its own table."""
     from tada.data import DataSettings

@@ -9,15 +9,16 @@ from itertools import chain, islice
 from pathlib import Path
 
 from tada.data.copies import real_paths, settle_copies
+from tada.data.drawings.files import drawing_beside
 from tada.data.folder import check_depth, read_folder
 from tada.data.images import dicom, pcam
+from tada.data.images.depth import with_levels
 from tada.data.images.loading import reading
 from tada.data.kinds import is_dicom, is_image, suffix
 from tada.data.labels import NO_LABEL, Spellings
 from tada.data.limits import MAX_SAMPLES
 from tada.data.masks import pannuke
 from tada.data.masks.classes import with_classes
-from tada.data.masks.companions import drawing_beside
 from tada.data.sample import Masks, Row, Sample, Scale, UnreadableImage
 from tada.data.settings import DataSettings
 from tada.data.slides import annotations
@@ -175,6 +176,7 @@ def as_samples(
     patients = _patients(rows)
     samples = [_sample(row, classes[row.label], patients.get(row.patient)) for row in rows]
     samples = settle_copies(samples, unlabel=settings.copies == "unlabel")
+    samples = with_levels(samples, settings.pixel_range, site)
     return with_classes(samples, settings, known) if masks else samples
 
 
@@ -273,7 +275,7 @@ def _tiles(row: Row, scale: Scale, settings: DataSettings, annotated: bool) -> l
     try:
         with reading(row.path):
             slide = open_slide(row.path)
-            regions = annotations.of_slide(slide, row.annotations) if annotated else []
+            regions = annotations.of_slide(slide, row.annotations, row.label) if annotated else []
             tiles = tissue_tiles(slide, tile_side(slide, scale, settings), regions)
             if not tiles:
                 raise UnreadableImage(row.path, "no tissue was found on this slide")

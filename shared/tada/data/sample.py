@@ -10,6 +10,9 @@ from tada.runtime.errors import TadaError
 
 Split = Literal["train", "test"]
 
+Levels = tuple[float, float]
+"""The stored values that stand for black and for white, in an image of more than 8 bits."""
+
 
 class UnreadableImage(TadaError):
     """An image that cannot be used. It is listed and skipped, and does not end a run."""
@@ -52,6 +55,7 @@ class Masks(NamedTuple):
         numbers: The name of each class number.
         spellings: Each class in the masks that is not ignored, and the class that it means.
         class_part: The index into a stack of class masks, if it is not ``part``.
+        corner: Of the scanned area, if the image is a slide.
     """
 
     instances: Path
@@ -61,6 +65,7 @@ class Masks(NamedTuple):
     numbers: tuple[tuple[int, str], ...] = ()
     spellings: tuple[tuple[str, str | None], ...] = ()
     class_part: int | None = None
+    corner: tuple[int, int] = (0, 0)
 
 
 class Row(NamedTuple):
@@ -94,6 +99,7 @@ class Sample:
         problem: Why a slide gave no tiles. Such a slide is one unreadable image.
         masks: The image's annotated nuclei.
         zoom: What enlarges the image to the scale of a model of nuclei.
+        levels: Those of the party's images, if any has more than 8 bits.
     """
 
     name: str
@@ -107,6 +113,7 @@ class Sample:
     problem: str = ""
     masks: Masks | None = None
     zoom: float = 1
+    levels: Levels | None = None
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -3,7 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from tada.data.taxonomy import class_key
 from tada.runtime.settings import ConfigPath, Settings
@@ -11,6 +19,12 @@ from tada.runtime.settings import ConfigPath, Settings
 
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float) else value
+
+
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] >= ends[1]:
+        raise ValueError("give the value of black and then a higher one for white: [0, 4095]")
+    return ends
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
@@ -56,8 +70,10 @@ class DataSettings(Settings):
     """What to do about one image that is in both splits, or has two labels."""
     mpp: PositiveFloat | None = None
     """Microns per pixel of the model's source images, in place of what the package says."""
-    slide_mpp: PositiveFloat | None = None
-    """Microns per pixel of slides that do not state their own."""
+    slide_mpp: PositiveFloat | dict[str, PositiveFloat] | None = None
+    """Microns per pixel of slides, in place of what they state: of all, or by pattern of path."""
+    pixel_range: Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_rising)] | None = None
+    """Black and white in images of more than 8 bits, in place of what the training images show."""
     image_mpp: PositiveFloat | None = None
     """For nuclei: microns per pixel of the images that are no slides, if not the source's."""
     class_numbers: dict[PositiveInt, str] = {}

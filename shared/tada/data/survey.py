@@ -12,6 +12,7 @@ from tada.data.sample import Sample, UnreadableImage
 from tada.data.settings import DataSettings
 from tada.data.slides import annotations
 from tada.data.slides.slide import is_whole_slide, open_slide
+from tada.data.slides.tiling import given_mpp
 from tada.runtime.console import progress
 from tada.runtime.wording import counted
 
@@ -118,6 +119,6 @@ def _check_slide(path: Path, drawn: Path | None, settings: DataSettings) -> list
     with reading(path):
         slide = open_slide(path)
     annotations.of_slide(slide, drawn)
-    if slide.mpp or settings.slide_mpp:
+    if slide.mpp or given_mpp(slide, settings):
         return []
     return [f"{path} does not state its scale. Set `slide_mpp:` to its microns per pixel."]

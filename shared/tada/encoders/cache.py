@@ -118,15 +118,15 @@ def entries_of(shard: Path) -> list[Entry]:
 
 def forget(root: Path, content_keys: Iterable[str]) -> int:
     """Remove these images' features, of every model and view; return how many images had any."""
-    doomed, found = set(content_keys), set()
+    doomed, found = {key[:64] for key in content_keys}, set()  # however the image was read
     for folder in model_folders(root):
         for draft in _drafts(folder):
             draft.unlink()
         for shard in shards(folder):
             entries = entries_of(shard)
-            if here := doomed.intersection(key for key, _ in entries):
+            if here := doomed.intersection(key[:64] for key, _ in entries):
                 found |= here
-                kept = [row for row, (key, _) in enumerate(entries) if key not in here]
+                kept = [row for row, (key, _) in enumerate(entries) if key[:64] not in here]
                 if kept and (features := _features_of(shard)) is not None:
                     _write(folder, [entries[row] for row in kept], features[kept])
                 shard.unlink(missing_ok=True)

@@ -113,7 +113,8 @@ def load_pixels(
     backbone: Backbone, samples: Sequence[Sample]
 ) -> list[np.ndarray | UnreadableImage]:
     """Decode and resize images on several threads."""
-    return read_each(lambda sample: backbone.preprocessing.pixels(load_image(sample)), samples)
+    resized, size = backbone.preprocessing.pixels, backbone.preprocessing.size
+    return read_each(lambda sample: resized(load_image(sample, size)), samples)
 
 
 def _missing_shards(

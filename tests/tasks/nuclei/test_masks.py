@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
-from sample_files import PINK, box, write_slide
+from sample_files import PINK, aperio, asap, box, write_slide
 from scipy.io import savemat
 
 from tada import TadaError
@@ -145,6 +146,62 @@ def test_consep_as_downloaded():
     assert (test.split, train.split, train.label) == ("test", "train", None)
     assert_expected(found := load_field(train, SCALE)[1], ("malignant epithelial", "inflammatory"))
     assert found.complete and "endothelial" in test.labels
+
+
+def test_mat_files_of_hovernet_have_numbers_that_the_user_names():
+    savemat(
+        "inferred.mat",
+        {"inst_map": INSTANCES, "inst_uid": [[300], [7], [41]], "inst_type": [[2], [1], [1]]},
+    )
+    savemat("own.mat", {"inst_map": INSTANCES, "type_map": CLASSES})
+    for line in ("a.png,inferred.mat", "a.png,own.mat"):
+        assert_expected(found := nuclei(line))
+        assert not found.complete and samples(line, class_numbers={})[0].labels == ("1", "2")
+
+
+def test_outlines_in_xml_and_in_hovernets_json():
+    rings = [box(*corners) for corners in BOXES.values()]
+    Path("asap.xml").write_text(asap(*zip(("tumour", "immune", "tumour"), rings, strict=True)))
+    layers = ("tumour", [("", rings[0]), ("", rings[2])]), ("immune", [("", rings[1])])
+    Path("aperio.xml").write_text(aperio(*layers))
+    found = {
+        str(number): {
+            "contour": box(left, top, right - 1, bottom - 1)[:4],
+            "type": 1 + (number == 300),
+        }
+        for number, (left, top, right, bottom) in BOXES.items()
+    }
+    Path("hovernet.json").write_text(json.dumps({"mag": None, "nuc": found}))
+    for name in ("asap.xml", "aperio.xml", "hovernet.json"):
+        assert_expected(nuclei(f"a.png,{name}"))
+
+
+@pytest.mark.parametrize("kind", ["int64", "uint64", "float64"])
+def test_masks_of_64_bits(kind):
+    tifffile.imwrite("ids.tif", INSTANCES.astype(kind) * 2**33, compression="lzw")
+    tifffile.imwrite("kinds.tif", CLASSES.astype(kind))
+    assert_expected(nuclei("a.png,ids.tif,kinds.tif"))
+
+
+def test_distant_nuclei_that_share_a_number_are_told_apart():
+    ids = np.kron(np.arange(1, 401).reshape(20, 20), np.pad(np.ones((6, 6), int), 2))
+    ids[4], ids[9, 9] = 0, 1  # Nuclei that are cut in two, or have a crumb, stay whole.
+    Image.new("RGB", (200, 200), PINK).save("a.png")
+    Image.fromarray(ids.astype(np.uint16)).save("ids.png")
+    Image.fromarray((ids * (ids > 20)).astype(np.uint8)).save("wrapped.png")
+    assert nuclei("a.png,ids.png").count == 400
+    assert nuclei("a.png,wrapped.png").count == 379  # Number 256 has become 0.
+
+
+@pytest.mark.parametrize("kind", ["annotation", "detection"])
+def test_the_nuclei_of_a_class_as_one_multipolygon(kind):
+    def merged(*boxes):
+        geometry = {"type": "MultiPolygon", "coordinates": [[box(*corners)] for corners in boxes]}
+        return {**feature("tumour", 0, 0, 1, 1, kind=kind), "geometry": geometry}
+
+    several, crumbly = merged((0, 0, 4, 4), (20, 0, 25, 5)), merged((0, 9, 9, 18), (9, 18, 10, 19))
+    Path("a.json").write_text(json.dumps([several, crumbly]))
+    assert sorted(nuclei("a.png,a.json").areas) == [16, 25, 82]
 
 
 def test_an_image_does_not_take_the_annotation_of_its_namesake():

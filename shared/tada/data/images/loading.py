@@ -2,16 +2,15 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
-from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
+from PIL import Image, UnidentifiedImageError
 
-from tada.data.images import dicom, pcam
-from tada.data.images.pixels import as_rgb, check_area
+from tada.data.images import dicom, pcam, pictures
+from tada.data.images.pixels import as_rgb
 from tada.data.kinds import is_dicom
 from tada.data.limits import MAX_PIXELS
 from tada.data.masks import pannuke
@@ -22,29 +21,35 @@ from tada.runtime.files import digest_of
 
 __all__ = ["UnreadableImage", "content_key", "load_image"]
 
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "JPEG2000", "GIF")
 
-
-def load_image(sample: Sample) -> Image.Image:
+def load_image(sample: Sample, size: int | None = None) -> Image.Image:
     """The image in 8-bit RGB, upright. Safe to call from several threads.
+
+    Args:
+        size: The side that the image will be resized to. A large JPEG or DICOM image is then
+            decoded at no more than is needed, which is twice that.
 
     Raises:
         UnreadableImage: With the path and the cause.
     """
     if sample.problem:
         raise UnreadableImage(sample.path, sample.problem)
+    side = size and max(2 * size, pictures.LEAST_REDUCED)
     with reading(sample.path):
         if isinstance(sample.part, Tile):
             return open_slide(sample.path).read(sample.part)
         if sample.part is not None:
-            return as_rgb(Image.fromarray(_read_patch(sample.path, sample.part)))
+            return as_rgb(_read_patch(sample.path, sample.part))
         if is_dicom(sample.path):
-            return dicom.decode(sample.path)
-        return _decode(sample.path)
+            return dicom.decode(sample.path, side)
+        return pictures.decode(sample.path, sample.levels, side)
 
 
 def content_key(sample: Sample) -> str:
-    """A digest that follows the image's content, and not its name or place.
+    """Hexadecimal digits that follow the image's pixels, and not its name or place.
+
+    The first 64 are a digest of what is stored. More follow where the pixels also depend on how
+    that is read, so that features of another reading are not reused, and can still be forgotten.
 
     Raises:
         UnreadableImage: If the file cannot be opened.
@@ -58,7 +63,17 @@ def content_key(sample: Sample) -> str:
             return hashlib.sha256(f"{slide}#{sample.part}".encode()).hexdigest()
         if sample.part is not None:
             return hashlib.sha256(_read_patch(sample.path, sample.part).tobytes()).hexdigest()
-        return digest_of(sample.path)
+        return digest_of(sample.path) + _manner(sample).encode().hex()
+
+
+def _manner(sample: Sample) -> str:
+    """How the file is read. Change the word when a change to its reader changes any pixels."""
+    if is_dicom(sample.path):
+        return "dicom"
+    with suppress(UnreadableImage), reading(sample.path):  # A damaged file gives no features.
+        kind = pictures.kind_of(sample.path)
+        return kind + "".join(f" {level:g}" for level in sample.levels or ()) * (kind == "deep")
+    return ""
 
 
 @contextmanager
@@ -83,35 +98,6 @@ def reading(path: Path) -> Iterator[None]:
 
 def _read_patch(path: Path, index: int) -> np.ndarray:
     return (pannuke if path.suffix == ".npy" else pcam).read_patch(path, index)
-
-
-def _decode(path: Path) -> Image.Image:
-    # Given a path, Pillow maps an uncompressed TIFF into memory and scrambles it if it is rotated.
-    with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
-        check_area(path, *image.size)
-        if _is_stack(image):
-            raise UnreadableImage(path, "it holds several planes. Export the one that you mean")
-        picture = as_rgb(ImageOps.exif_transpose(image))
-        if _lost_its_depth(image, picture):
-            raise UnreadableImage(path, "its colours use few of their 16 bits. Export it in 8 bits")
-        return picture
-
-
-def _is_stack(image: Image.Image) -> bool:
-    """Whether a second page has the size of the first, and so is no thumbnail."""
-    if image.format == "MPO" or not getattr(image, "is_animated", False):
-        return False
-    size = image.size
-    image.seek(1)
-    same = image.size == size
-    image.seek(0)
-    return same
-
-
-def _lost_its_depth(image: Image.Image, picture: Image.Image) -> bool:
-    """Pillow keeps the high byte of 16-bit colour, which is all but black from a 12-bit camera."""
-    deep = isinstance(image, TiffImageFile) and image.tag_v2.get(BITSPERSAMPLE, ())[:2] == (16, 16)
-    return deep and not any(picture.convert("L").histogram()[16:])
 
 
 @lru_cache(maxsize=4096)

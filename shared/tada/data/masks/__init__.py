@@ -1,4 +1,4 @@
-"""Annotated nuclei, from mask images, .mat and .npy files and QuPath's GeoJSON."""
+"""Annotated nuclei, from mask images, .mat and .npy files and outlines in GeoJSON or XML."""
 
 from tada.data.images.loading import reading
 from tada.data.kinds import suffix
@@ -23,7 +23,7 @@ def read_masks(masks: Masks, area: Tile | tuple[int, int]) -> tuple[Nuclei, bool
     complete: bool | None
     with reading(masks.instances):
         if isinstance(area, Tile) or suffix(masks.instances.name) in drawn.SUFFIXES:
-            drawing = drawn.read(masks.instances)
+            drawing = drawn.read(masks)
             nuclei, complete = drawing.within(area), drawing.has_regions or None
         else:
             nuclei, complete = arrays.read(masks, area)

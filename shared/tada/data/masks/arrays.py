@@ -1,20 +1,20 @@
 """Nuclei that are stored as a number for each pixel: in images, .mat files and .npy files."""
 
-from collections.abc import Mapping
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from tada.data.images import pictures
 from tada.data.images.loading import reading
 from tada.data.images.pixels import check_area
 from tada.data.kinds import suffix
 from tada.data.limits import MAX_CLASSES, MAX_PIXELS
-from tada.data.masks.instances import Nuclei
+from tada.data.masks.instances import Nuclei, are_several, class_name
 from tada.data.masks.pannuke import open_array
 from tada.data.sample import Masks, UnreadableImage
-from tada.runtime.errors import TadaError
 from tada.runtime.wording import counted
 
 CONSEP = (
@@ -26,7 +26,14 @@ CONSEP = (
     "muscle",
     "endothelial",
 )
-LIZARD = ("neutrophil", "epithelial", "lymphocyte", "plasma", "eosinophil", "connective")
+LIZARD: tuple[str, ...] = (
+    "neutrophil",
+    "epithelial",
+    "lymphocyte",
+    "plasma",
+    "eosinophil",
+    "connective",
+)
 PANNUKE = ("neoplastic", "inflammatory", "connective", "dead", "epithelial")
 
 _MOST_MAT_VALUES = 4 * MAX_PIXELS
@@ -66,6 +73,7 @@ def read(masks: Masks, size: tuple[int, int]) -> tuple[Nuclei, bool | None]:
                 f"its {count:,} separate nuclei share {counted(len(ids), 'number')}, and each "
                 "needs its own. It may be the mask of `classes`, swapped with that of `instances`",
             )
+    instances = _split_shared(instances)
     source, classes = masks.classes or masks.instances, maps.classes
     part = masks.part if masks.class_part is None else masks.class_part
     if (source, part) != (masks.instances, masks.part):
@@ -76,17 +84,26 @@ def read(masks: Masks, size: tuple[int, int]) -> tuple[Nuclei, bool | None]:
     if classes is not None:
         votes = _commonest(instances, _checked(classes, source, size), source)
     names = dict(masks.numbers) or dict(enumerate(maps.names, 1))
-    labels = [_name(number, names, source) for number in votes.tolist()]
+    labels = [class_name(number, names, source) for number in votes.tolist()]
     return Nuclei.of(instances, labels), bool(maps.names) or None
 
 
-def _name(number: int, names: Mapping[int, str], path: Path) -> str | None:
-    if number and names and number not in names:
-        raise TadaError(
-            f"{path} has nuclei of class {number}, which has no name. "
-            f"Name every number in the config: `class_numbers: {{..., {number}: NAME}}`."
-        )
-    return names.get(number, str(number)) if number else None
+def _split_shared(instances: np.ndarray) -> np.ndarray:
+    """Number anew the nuclei that share a number, as they do once numbers are cast to 8 bits."""
+    from scipy.ndimage import find_objects
+    from skimage.measure import label
+
+    pieces, count = label(instances, return_num=True, connectivity=2)
+    if count == (last := int(instances.max())):
+        return instances
+    numbers = np.zeros(count + 1, int)
+    numbers[pieces] = instances
+    boxes = np.array([(x.start, y.start, x.stop, y.stop) for y, x in find_objects(pieces)])
+    order = np.argsort(numbers[1:], kind="stable")
+    for own in np.split(order, np.flatnonzero(np.diff(numbers[1:][order])) + 1):
+        if len(own) > 1 and are_several(boxes[own]):
+            numbers[own[1:] + 1], last = last + np.arange(1, len(own)), last + len(own) - 1
+    return numbers[pieces]
 
 
 def _commonest(instances: np.ndarray, classes: np.ndarray, path: Path) -> np.ndarray:
@@ -130,6 +147,8 @@ def _maps(path: Path, part: int | None) -> _Maps:
 
 def _picture(path: Path) -> np.ndarray:
     """The stored numbers: of a palette image the indices, and not the colours."""
+    if pictures.kind_of(path) == "deep":
+        return _one_plane(np.asarray(pictures.read(path)), path)
     with path.open("rb") as file, Image.open(file, formats=("PNG", "TIFF", "BMP", "JPEG")) as image:
         check_area(path, *image.size)
         if image.format in ("JPEG", "MPO") or "jpeg" in str(image.info.get("compression")):
@@ -137,8 +156,11 @@ def _picture(path: Path) -> np.ndarray:
         if getattr(image, "n_frames", 1) > 1:
             raise UnreadableImage(path, "this mask holds several planes. Export one to a file")
         upright = ImageOps.exif_transpose(image)
-    values = np.atleast_3d(np.asarray(upright))
-    if upright.mode.endswith("A"):
+    return _one_plane(np.asarray(upright), path)
+
+
+def _one_plane(values: np.ndarray, path: Path) -> np.ndarray:
+    if (values := np.atleast_3d(values)).shape[2] in (2, 4):  # The last is alpha.
         values = values[..., :-1] * (values[..., -1:] > 0)
     if (values != values[..., :1]).any():
         raise UnreadableImage(
@@ -148,14 +170,14 @@ def _picture(path: Path) -> np.ndarray:
 
 
 def _matlab(path: Path) -> _Maps:
-    """CoNSeP has ``type_map``. Lizard has ``class``, in the order of ``id``."""
+    """Classes are a ``type_map``, or a list: Lizard's by ``id``, HoVer-Net's by ``inst_uid``."""
     from scipy.io import loadmat, whosmat
 
     with path.open("rb") as file:
         if file.read(10) == b"MATLAB 7.3":
             raise UnreadableImage(path, "it is in MATLAB's format 7.3. Save it with '-v7'")
         shapes = {name: shape for name, shape, _ in whosmat(file)}
-        wanted = shapes.keys() & {"inst_map", "type_map", "id", "class"}
+        wanted = shapes.keys() & {"inst_map", "type_map", "id", "class", "inst_uid", "inst_type"}
         if "inst_map" not in wanted:
             raise UnreadableImage(path, f"it has no inst_map, but {', '.join(shapes) or 'nothing'}")
         if sum(np.prod(shapes[name], dtype=float) for name in wanted) > _MOST_MAT_VALUES:
@@ -163,15 +185,21 @@ def _matlab(path: Path) -> _Maps:
         stored = loadmat(file, variable_names=wanted)
     instances = stored["inst_map"]
     if "type_map" in wanted:
-        return _Maps(instances, stored["type_map"], CONSEP)
-    if not wanted >= {"id", "class"}:
+        # Others copy CoNSeP's layout for classes of their own, so only its names give it away.
+        as_published = "inst_centroid" in shapes and re.fullmatch(r"(train|test)_\d+", path.stem)
+        is_consep = as_published or "consep" in str(path).lower()
+        return _Maps(instances, stored["type_map"], CONSEP if is_consep else ())
+    keys, names = ("id", "class"), LIZARD
+    if not wanted.issuperset(keys):
+        keys, names = ("inst_uid", "inst_type"), ()
+    if not wanted.issuperset(keys):
         return _Maps(instances)
-    ids, classes = stored["id"].ravel().tolist(), stored["class"].ravel().tolist()
+    ids, classes = (stored[key].ravel().tolist() for key in keys)
     if len(ids) != len(classes):
         raise UnreadableImage(path, f"it has {len(ids):,} ids and {len(classes):,} classes")
     by_id = dict(zip(ids, classes, strict=True))
     present, pixels = np.unique(instances, return_inverse=True)
-    return _Maps(instances, np.array([by_id.get(i, 0) for i in present.tolist()])[pixels], LIZARD)
+    return _Maps(instances, np.array([by_id.get(i, 0) for i in present.tolist()])[pixels], names)
 
 
 def _numpy(path: Path, part: int | None) -> _Maps:

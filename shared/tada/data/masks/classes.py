@@ -91,10 +91,11 @@ def _opened(sample: Sample, settings: DataSettings) -> tuple[Sample, list[str]]:
 
 def _on_slide(sample: Sample, masks: Masks) -> tuple[Sample, list[str]]:
     """A tile that the annotations say nothing about has no masks. A survey has whole slides."""
-    with reading(masks.instances):
-        drawing = drawn.read(masks.instances)
     with reading(sample.path):
-        drawing.check_size(open_slide(sample.path).size)
+        slide = open_slide(sample.path)
+    with reading(masks.instances):
+        drawing = drawn.read(masks := masks._replace(corner=slide.corner))
+    drawing.check_size(slide.size)
     if masks.complete is None and drawing.has_regions:
         masks = masks._replace(complete=True)
     if not isinstance(sample.part, Tile):

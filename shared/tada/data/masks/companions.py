@@ -6,12 +6,13 @@ from functools import partial
 from os.path import commonprefix
 from pathlib import Path
 
-from tada.data.kinds import suffix
+from tada.data.drawings import files
+from tada.data.kinds import CONTACT_SHEET, LEGEND_NAME, suffix
 from tada.data.sample import Masks
 
 
 class Companions:
-    """For ``images/a.png``: ``instances/a.*`` with ``classes/a.*``; GeoJSON beside it; or else the
+    """For ``images/a.png``: ``instances/a.*`` with ``classes/a.*``; outlines beside it; or else the
     nearest ``a.mat``, which is how CoNSeP and Lizard are laid out.
 
     Args:
@@ -20,12 +21,15 @@ class Companions:
 
     def __init__(self, root: Path, names: Sequence[str]) -> None:
         self._root = root
-        self._drawn = {name for name in names if name.endswith(".geojson")}
+        self._drawn: dict[str | None, list[Path]] = defaultdict(list)
+        self._predicted = {_parts(name)[:2] for name in names if name.endswith(LEGEND_NAME)}
         self._matlab: dict[str, list[str]] = defaultdict(list)
         self._masks: dict[tuple[str, str, str], str] = {}
         self._namesakes: dict[str, list[str]] = defaultdict(list)
         for name in names:
-            if suffix(name) == ".mat":
+            if (extension := suffix(name)) in files.SUFFIXES:
+                self._drawn[files.subject(name)].append(root / name)
+            elif extension == ".mat":
                 self._matlab[_parts(name)[2]].append(name)
             elif "instances/" in name or "classes/" in name:
                 above, folder, _ = parts = _parts(name)
@@ -36,7 +40,9 @@ class Companions:
                 self._namesakes[name.rpartition("/")[2]].append(name)
 
     def has(self, name: str) -> bool:
-        """Whether the file is a mask, or a picture with the nuclei drawn in, and so no image."""
+        """Whether the file is a mask, or a picture of annotations or predictions, and no image."""
+        if name.endswith(CONTACT_SHEET) or self._is_predicted(name):
+            return True
         if not (self._masks or self._matlab):
             return False
         _, folder, stem = parts = _parts(name)
@@ -49,29 +55,28 @@ class Companions:
         if instances := self._masks.get((above, "instances", stem)):
             classes = self._masks.get((above, "classes", stem))
             return Masks(self._root / instances, self._root / classes if classes else None)
-        found = next(filter(self._drawn.__contains__, _drawings(name)), None) or self._mat(name)
+        drawn = (path for meant in files.subjects(name) for path in self._drawn.get(meant, ()))
+        found = next(iter(files.readable(drawn)), None) or self._mat(name)
         return Masks(self._root / found) if found else None
+
+    def _is_predicted(self, name: str) -> bool:
+        """A mask or overlay in a folder of found nuclei, or the picture beside a slide's map."""
+        if self._predicted and _parts(name)[:2] in self._predicted:
+            return _parts(name)[2].endswith(("-instances", "-classes", "-overlay"))
+        beside_a_map = name.endswith(".png") and name[:-4].lower() in self._drawn
+        return beside_a_map and files.is_prediction(self._root / name)
 
     def _mat(self, name: str) -> str | None:
         """The nearest of this name, unless another image of this name is nearer to it."""
-        files = self._matlab.get(_parts(name)[2], ())
-        if not (found := max(files, key=partial(_nearness, name), default=None)):
+        listed = self._matlab.get(_parts(name)[2], ())
+        if not (found := max(listed, key=partial(_nearness, name), default=None)):
             return None
         nearest = max(_nearness(found, other) for other in self._namesakes[name.rpartition("/")[2]])
         return found if _nearness(found, name) == nearest else None
 
 
-def drawing_beside(image: Path) -> Path | None:
-    """For ``a.svs``, the file ``a.svs.geojson`` or else ``a.geojson``."""
-    return next(filter(Path.is_file, map(image.with_name, _drawings(image.name))), None)
-
-
 def _nearness(name: str, other: str) -> int:
     return len(commonprefix([name, other]))  # noqa: RUF071
-
-
-def _drawings(name: str) -> tuple[str, str]:
-    return f"{name}.geojson", f"{name.rpartition('.')[0] or name}.geojson"
 
 
 def _parts(name: str) -> tuple[str, str, str]:

@@ -1,21 +1,20 @@
-"""Nuclei that are outlined in QuPath's GeoJSON, on an image or on a slide."""
+"""Nuclei that are outlined in GeoJSON or XML, on an image or on a slide."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tada.data import geojson
+from tada.data.drawings import Shape, read_shapes
+from tada.data.drawings.files import SUFFIXES
 from tada.data.kinds import suffix
-from tada.data.masks.instances import Nuclei
+from tada.data.masks.instances import Nuclei, are_several, class_name
 from tada.data.masks.outlines import fill
-from tada.data.sample import Tile, UnreadableImage
+from tada.data.sample import Masks, Tile, UnreadableImage
 from tada.data.taxonomy import class_key
 from tada.runtime.console import notices
-
-SUFFIXES = (".geojson", ".json")
 
 LARGEST = 400
 """The longest side of a nucleus in pixels, which is 100 microns in a scan at 40x."""
@@ -38,10 +37,15 @@ class Drawing:
     - too large for a nucleus, or drawn around several, which say nothing.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, names: Mapping[int, str], corner: tuple[int, int]) -> None:
         self._path = path
-        with geojson.features(path) as features:
-            shapes = list(_shapes(features))
+        shapes = [
+            own._replace(label=class_name(int(own.label), names, path) or "")
+            if own.label.isdecimal() and names
+            else own
+            for shape in read_shapes(path, corner)
+            for own in _objects(shape)
+        ]
         starred = [shape for shape in shapes if shape.label.endswith("*")]
         self._regions = [shape for shape in starred if class_key(shape.label) == "region*"]
         self._ignored = [shape for shape in starred if class_key(shape.label) != "region*"]
@@ -99,30 +103,36 @@ class Drawing:
         return [self._nuclei[index] for index in first + np.flatnonzero(meets)]
 
 
-def read(path: Path) -> Drawing:
+def read(masks: Masks) -> Drawing:
     """The last few files stay parsed, since the tiles of a slide are read one after another."""
-    if suffix(path.name) not in SUFFIXES:
-        raise UnreadableImage(path, "the nuclei of a slide must be in GeoJSON")
+    if suffix((path := masks.instances).name) not in SUFFIXES:
+        raise UnreadableImage(path, "the nuclei of a slide must be in GeoJSON or XML")
     status = path.stat()
-    return _read(path, status.st_mtime_ns, status.st_size)
+    return _read(path, masks.numbers, masks.corner, status.st_mtime_ns, status.st_size)
 
 
 @lru_cache(maxsize=4)
-def _read(path: Path, modified: int, size: int) -> Drawing:
-    return Drawing(path)
+def _read(path: Path, numbers: Any, corner: tuple[int, int], modified: int, size: int) -> Drawing:
+    return Drawing(path, dict(numbers), corner)
 
 
-def _shapes(features: Sequence[Any]) -> Iterator[_Shape]:
-    """Of a cell, its nucleus."""
-    for feature in features:
-        kind, label = geojson.object_type(feature), geojson.classification(feature)
-        geometry = feature.get("nucleusGeometry") or feature["geometry"]
-        rings = [ring for polygon in geojson.polygons(geometry, label) for ring in polygon]
-        if rings and kind not in ("tile", "tma_core", "root"):
-            points = np.concatenate(rings)
-            left, top = np.floor(points.min(axis=0)).astype(int).tolist()
-            right, bottom = np.ceil(points.max(axis=0)).astype(int).tolist()
-            yield _Shape(label, rings, (left, top, right, bottom), kind == "annotation")
+def _objects(shape: Shape) -> list[_Shape]:
+    """One for a nucleus, even in pieces; one for each where a class's nuclei were merged."""
+
+    def joined(polygons: list[list[np.ndarray]]) -> _Shape:
+        points = np.concatenate([outline for outline, *_ in polygons])
+        left, top = np.floor(points.min(axis=0)).astype(int).tolist()
+        right, bottom = np.ceil(points.max(axis=0)).astype(int).tolist()
+        rings = [ring for polygon in polygons for ring in polygon]
+        return _Shape(shape.label, rings, (left, top, right, bottom), shape.kind == "annotation")
+
+    if not shape.polygons or shape.kind in ("tile", "tmacore", "root"):
+        return []
+    parts = [joined([polygon]) for polygon in shape.polygons]
+    boxes = np.array([part.box for part in parts])
+    if len(parts) == 1 or are_several(boxes, even_if_close=shape.kind == "annotation"):
+        return parts
+    return [joined(shape.polygons)]
 
 
 def _without_areas(shapes: list[_Shape]) -> list[_Shape]:

@@ -1,12 +1,14 @@
 """The nuclei of one image, as a person annotated them or as a model found them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from tada.data.taxonomy import class_key
+from tada.runtime.errors import TadaError
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,3 +109,24 @@ class Nuclei:
         """The nuclei that the ``(count,)`` mask keeps. The pixels of the others become unknown."""
         stays = np.r_[True, kept].astype(bool)[self.instances]
         return Nuclei.of(self.instances * stays, self.labels, self.known & stays, self.confidence)
+
+
+def are_several(boxes: np.ndarray, *, even_if_close: bool = False) -> bool:
+    """Whether pieces with these ``(left, top, right, bottom)`` are more than one nucleus.
+
+    One nucleus can have crumbs, or be cut in two by another that lies on it.
+    """
+    sides = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
+    large = 3 * sides > sides.max()
+    span = (boxes[large, 2:].max(axis=0) - boxes[large, :2].min(axis=0)).max()
+    return bool(large.sum() > (1 if even_if_close else 3) or span > 1.5 * sides[large].sum())
+
+
+def class_name(number: int, names: Mapping[int, str], path: Path) -> str | None:
+    """What ``names`` calls a class's number; without any, the number. 0 is no class."""
+    if number and names and number not in names:
+        raise TadaError(
+            f"{path} has nuclei of class {number}, which has no name. "
+            f"Name every number in the config: `class_numbers: {{..., {number}: NAME}}`."
+        )
+    return names.get(number, str(number)) if number else None

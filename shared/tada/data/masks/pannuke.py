@@ -47,4 +47,4 @@ def read_patch(path: Path, index: int) -> np.ndarray:
     if index >= len(patches := open_array(path)):
         raise UnreadableImage(path, f"it has no patch {index}")
     check_area(path, patches.shape[2], patches.shape[1])
-    return as_bytes(patches[index])
+    return as_bytes(np.array(patches[index]))

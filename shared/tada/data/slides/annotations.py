@@ -1,16 +1,17 @@
-"""QuPath's GeoJSON annotations, as labels for the tiles of a slide."""
+"""The areas that a person drew on a slide, as labels for its tiles."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from tada.data import geojson
-from tada.data.masks.companions import drawing_beside
+from tada.data.drawings import read_shapes
+from tada.data.drawings.files import drawing_beside
 from tada.data.slides.slide import Slide
 from tada.data.taxonomy import class_key
+from tada.runtime.console import notices
 from tada.runtime.errors import TadaError
 
 MIN_COVER = 0.75
@@ -28,21 +29,41 @@ class Region(NamedTuple):
         return abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2
 
 
-def of_slide(slide: Slide, named: Path | None) -> list[Region]:
-    """The annotations in ``named``; else those beside the slide."""
+def of_slide(slide: Slide, named: Path | None, label: str = "") -> list[Region]:
+    """The annotations in ``named``; else those beside the slide, whose own class is ``label``."""
     if named and not named.is_file():
         raise TadaError(f"{named}, the annotations of {slide.path.name}: there is no such file.")
-    path = named or drawing_beside(slide.path)
-    return read_annotations(path, slide.size) if path else []
+    if not (path := named or drawing_beside(slide.path, strict=True)):
+        return []
+    regions = read_annotations(path, slide.size, slide.corner, label)
+    if not regions:
+        notices.print(
+            f"Warning: {path} outlines no area, so every tile takes the label of its slide. "
+            "Points, lines, detections and tiles label nothing."
+        )
+    return regions
 
 
-def read_annotations(path: Path, size: tuple[int, int]) -> list[Region]:
+def read_annotations(
+    path: Path, size: tuple[int, int], corner: tuple[int, int] = (0, 0), unnamed: str = ""
+) -> list[Region]:
     """The areas that a person drew on a slide of ``size``, without detections and tiles.
 
-    The label is the classification. In a file with no classification at all, it is the name.
+    The label is the class. In a file with no class at all it is the name, and in one with no name
+    either, ``unnamed``.
     """
-    with geojson.features(path) as features:
-        regions = list(_regions(features))
+    drawn = [s for s in read_shapes(path, corner) if s.kind == "annotation" and s.polygons]
+    labels = [shape.label for shape in drawn]
+    if not any(labels):
+        labels = [shape.name for shape in drawn]
+    named = any(labels)
+    # QuPath's classes with a star, such as Ignore*, mark areas that count for nothing.
+    regions = [
+        Region("" if label.endswith("*") else label or unnamed, rings)
+        for shape, label in zip(drawn, labels, strict=True)
+        if label or not named
+        for rings in shape.polygons
+    ]
     for label, (outline, *_) in regions:
         if (outline.min(axis=0) >= size).any() or (outline.max(axis=0) <= 0).any():
             x, y = outline[0]
@@ -51,17 +72,6 @@ def read_annotations(path: Path, size: tuple[int, int]) -> list[Region]:
                 f"{size[0]} x {size[1]} pixels. Was it drawn on another slide?"
             )
     return regions
-
-
-def _regions(features: Sequence[Any]) -> Iterator[Region]:
-    drawn = [feature for feature in features if geojson.object_type(feature) == "annotation"]
-    labels = list(map(geojson.classification, drawn))
-    if not any(labels):
-        labels = [((feature["properties"] or {}).get("name") or "").strip() for feature in drawn]
-    for feature, label in zip(drawn, labels, strict=True):
-        for rings in geojson.polygons(feature["geometry"], label) if label else ():
-            # QuPath's classes with a star, such as Ignore*, mark areas that count for nothing.
-            yield Region("" if label.endswith("*") else label, rings)
 
 
 def label_grid(

@@ -1,18 +1,22 @@
-"""Whole slides, read a region at a time with OpenSlide."""
+"""Whole slides, read a region at a time with OpenSlide or tifffile."""
 
 import math
 from bisect import bisect_right
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
+from tifffile import TiffFile
 
 from tada.data.images import dicom
 from tada.data.images.pixels import as_rgb, check_area
 from tada.data.kinds import HAS_OPENSLIDE, SLIDES, TIFFS, is_dicom, suffix
+from tada.data.limits import MAX_PIXELS
 from tada.data.sample import Row, Sample, Tile, UnreadableImage
+from tada.data.slides.pyramid import Pyramid
 from tada.runtime.extras import require
 
 _BLOCK = 2048
@@ -29,20 +33,17 @@ class Slide:
     """An open slide. Coordinates start at the corner of the scanned area, as QuPath's do.
 
     Attributes:
+        corner: Where the scanned area starts, in OpenSlide's coordinates.
         size: Width and height at the finest level.
         mpp: Microns per pixel there, if the file states it.
     """
 
     def __init__(self, path: Path) -> None:
-        openslide = require("openslide", extra="slides")
-        try:
-            self._file = openslide.OpenSlide(path)
-        except openslide.OpenSlideError as error:
-            raise UnreadableImage(path, f"OpenSlide cannot open this slide ({error})") from error
+        self._file = _reader(path)
         self.path, self._downsamples = path, self._file.level_downsamples
         stated = {key.removeprefix("openslide."): v for key, v in self._file.properties.items()}
         width, height = self._file.dimensions
-        self._corner = int(stated.get("bounds-x", 0)), int(stated.get("bounds-y", 0))
+        self.corner = int(stated.get("bounds-x", 0)), int(stated.get("bounds-y", 0))
         self.size = int(stated.get("bounds-width", width)), int(stated.get("bounds-height", height))
         mpp = float(stated.get("mpp-x", 0))
         self.mpp = mpp if 0 < mpp < _COARSEST_MPP else None
@@ -97,8 +98,10 @@ class Slide:
 
     def _region(self, x: int, y: int, level: int, size: tuple[int, int]) -> Image.Image:
         """Once OpenSlide has met a damaged part, it refuses every call until it is opened anew."""
+        corner = self.corner[0] + x, self.corner[1] + y
+        if isinstance(self._file, Pyramid):
+            return self._file.read_region(corner, level, size)
         openslide = require("openslide", extra="slides")
-        corner = self._corner[0] + x, self._corner[1] + y
         with suppress(openslide.OpenSlideError):
             return as_rgb(self._file.read_region(corner, level, size))
         try:
@@ -109,6 +112,31 @@ class Slide:
             raise UnreadableImage(self.path, cause) from error
         self._file = fresh
         return as_rgb(region)
+
+
+def _reader(path: Path) -> Any:
+    """OpenSlide for the scanners' formats and for the plain tiled TIFFs that it opens."""
+    plain_tiff = suffix(path.name) in TIFFS and not _is_of_a_scanner(path)
+    if plain_tiff:
+        with TiffFile(path) as file:
+            first = file.pages.first
+            shallow = first.dtype == np.uint8 and file.series[0].keyframe is first
+            if file.is_ome or first.subifds or len(file.series[0]) > 1 or not shallow:
+                return Pyramid(path)
+    openslide = require("openslide", extra="slides")
+    try:
+        return openslide.OpenSlide(path)
+    except openslide.OpenSlideError as error:
+        if plain_tiff:
+            return Pyramid(path)
+        raise UnreadableImage(path, f"OpenSlide cannot open this slide ({error})") from error
+
+
+def _is_of_a_scanner(tiff: Path) -> bool:
+    if not HAS_OPENSLIDE:
+        return False
+    vendor = require("openslide", extra="slides").OpenSlide.detect_format(tiff)
+    return vendor not in (None, "generic-tiff")
 
 
 def open_slide(path: Path) -> Slide:
@@ -132,13 +160,15 @@ def is_slide(path: Path) -> bool:
     extension = suffix(path.name)
     if extension not in TIFFS:
         return extension in SLIDES or (is_dicom(path) and bool(dicom.describe(path).slide))
-    if not HAS_OPENSLIDE:
-        return False
-    openslide = require("openslide", extra="slides")
-    if (vendor := openslide.OpenSlide.detect_format(path)) != "generic-tiff":
-        return vendor is not None
-    try:
-        with openslide.OpenSlide(path) as file:
-            return file.level_count > 1 or max(file.dimensions) > 2 * _BLOCK
-    except openslide.OpenSlideError:
-        return False
+    with suppress(Exception), TiffFile(path) as file:  # Decoding a damaged one gives the cause.
+        if not (file.pages.first.is_tiled or file.pages.is_multipage or file.is_ome):
+            return False
+        if _is_of_a_scanner(path):
+            return True
+        main = max(file.series, key=lambda series: series.size)
+        width, height = main.keyframe.imagewidth, main.keyframe.imagelength
+        if not main.keyframe.is_tiled:
+            return file.is_ome and (main.is_pyramidal or width * height > MAX_PIXELS)
+        levels = main.is_pyramidal or any(s.keyframe.is_tiled for s in file.series if s is not main)
+        return levels or max(width, height) > 2 * _BLOCK
+    return _is_of_a_scanner(path)

@@ -10,6 +10,7 @@ from tada.data.sample import Scale, Tile, UnreadableImage
 from tada.data.settings import DataSettings
 from tada.data.slides.annotations import Region, label_grid
 from tada.data.slides.slide import Slide
+from tada.data.slides.tissue import find_tissue
 from tada.runtime.console import notices
 from tada.runtime.errors import TadaError
 
@@ -30,7 +31,12 @@ def pixel_ratio(slide: Slide, scale: Scale, settings: DataSettings) -> float:
 
     ``settings.mpp`` is the model's scale, unless it is the only word on the slide's.
     """
-    wanted, own = settings.mpp or scale.mpp, slide.mpp or settings.slide_mpp
+    wanted, own = settings.mpp or scale.mpp, given_mpp(slide, settings) or slide.mpp
+    if own and slide.mpp and not math.isclose(own, slide.mpp, rel_tol=0.05):
+        notices.print(
+            f"Warning: {slide.path} states {slide.mpp:.3g} microns per pixel, and is read with the "
+            f"{own:g} of `slide_mpp`."
+        )
     if wanted is None:
         raise TadaError(
             f"{slide.path} is a whole slide, and the model does not know the scale of its source "
@@ -52,9 +58,17 @@ def pixel_ratio(slide: Slide, scale: Scale, settings: DataSettings) -> float:
         raise UnreadableImage(
             slide.path,
             f"at {own:.3g} microns per pixel it is too coarse for a model of {wanted:.3g}. "
-            "Use a finer scan, or the whole series if this is one level of a DICOM slide",
+            "If that scale is wrong, give `--slide-mpp` or `slide_mpp:`. Otherwise use a finer "
+            "scan, or the whole series if this is one level of a DICOM slide",
         )
     return wanted / own
+
+
+def given_mpp(slide: Slide, settings: DataSettings) -> float | None:
+    """What ``slide_mpp`` says of all slides, or by the first pattern that this one's path fits."""
+    if not isinstance(given := settings.slide_mpp, dict):
+        return given
+    return next((mpp for pattern, mpp in given.items() if slide.path.match(pattern)), None)
 
 
 def image_zoom(scale: Scale, settings: DataSettings) -> float:
@@ -89,11 +103,3 @@ def tissue_tiles(slide: Slide, side: int, regions: Sequence[Region]) -> dict[Til
     shares = tissue.reshape(rows, CELLS, columns, CELLS).mean(axis=(1, 3))
     found = np.argwhere(shares >= MIN_TISSUE).tolist()
     return {Tile(x * side, y * side, side): labels[y, x] for y, x in found}
-
-
-def find_tissue(overview: np.ndarray) -> np.ndarray:
-    """Where the picture is darker than its glass in some colour, and not the black of no scan."""
-    darkest, brightest = overview.min(axis=2), overview.max(axis=2)
-    pale = darkest[(darkest > 190) & (darkest < 255) & (brightest - darkest < 25)]
-    glass = np.median(pale) if pale.size > 0.05 * darkest.size else 245
-    return (darkest < glass - 15) & (brightest > 25)

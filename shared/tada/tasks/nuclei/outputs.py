@@ -130,7 +130,7 @@ def _write_tiles(path: Path, tiles: Iterable[np.ndarray], scan: Scan, kind: Any)
         return zlib.compress(tile.astype(kind).tobytes(), 1)
 
     blank = packed(np.zeros((CORE, CORE)))
-    per_cm = 1e4 / (scan.slide.mpp * scan.step) if scan.slide.mpp else None
+    per_cm = 1e4 / (scan.mpp * scan.step) if scan.mpp else None
     with replacing(path) as draft:
         tifffile.imwrite(
             draft,

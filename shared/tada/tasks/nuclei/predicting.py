@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from tada.data.images.loading import load_image, reading
+from tada.data.kinds import LEGEND_NAME
 from tada.data.masks.instances import Nuclei
 from tada.data.reading import as_samples, read_rows, zoomed_samples
 from tada.data.sample import Row, Sample, Scale, UnreadableImage
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from tada.tasks.nuclei.model import NucleiModel
 
 LEGEND = Format("class numbers", 1)
-LEGEND_NAME = "class-numbers.json"
 
 _MASK_ENDING = re.compile(r"[-_](ids|instances|classes|masks?)$", re.IGNORECASE)
 
@@ -37,9 +37,6 @@ def read_inputs(settings: DataSettings, scale: Scale) -> list[Sample]:
     """The images and whole slides of the data, but for masks and earlier predictions."""
     rows = [row._replace(label="", split="test") for row in read_rows(settings, labels=False)]
     if settings.data.is_dir():
-        folders = {row.path.parent for row in rows}
-        written = {folder for folder in folders if (folder / LEGEND_NAME).exists()}
-        rows = [row for row in rows if row.path.parent not in written] or rows
         rows = _without_masks(rows)
     return zoomed_samples(as_samples(rows, settings), settings, scale)
 

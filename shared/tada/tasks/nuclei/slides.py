@@ -10,7 +10,8 @@ from tada.data.limits import MAX_GRID
 from tada.data.sample import Scale, UnreadableImage
 from tada.data.settings import DataSettings
 from tada.data.slides.slide import Slide
-from tada.data.slides.tiling import find_tissue, pixel_ratio
+from tada.data.slides.tiling import given_mpp, pixel_ratio
+from tada.data.slides.tissue import find_tissue
 from tada.runtime.console import progress
 from tada.tasks.nuclei.tiles import CORE, Nucleus, Segment, find_nuclei
 
@@ -23,6 +24,7 @@ class Scan:
 
     Attributes:
         step: The slide's pixels along the side of one of the model's.
+        mpp: The slide's microns per pixel, if known.
         shape: Height and width in the model's pixels.
         cores: Those with any tissue in them or next to them.
     """
@@ -31,6 +33,7 @@ class Scan:
         from scipy.ndimage import maximum_filter
 
         self.slide, self.step = slide, pixel_ratio(slide, scale, settings)
+        self.mpp = given_mpp(slide, settings) or slide.mpp
         width, height = (max(1, round(length / self.step)) for length in slide.size)
         self.shape = height, width
         rows, columns = math.ceil(height / CORE), math.ceil(width / CORE)
