@@ -81,7 +81,7 @@ def check_depth(root: Path, rows: Collection[Row], classes: Collection[str]) -> 
     labels = {row.label for row in rows}
     if len(labels) != 1 or not (label := labels.pop()) or class_key(label) in classes:
         return
-    if all(row.path.parent.name != label for row in rows):
+    if all(row.path.parent.name != label and f"{label}/" in row.name for row in rows):
         raise TadaError(
             f'{root}: every image is in a subfolder of "{label}", which would be the only class. '
             f"Give {root / label} as the data, or add the class under `classes:` in the config."
