@@ -28,6 +28,7 @@ from scenarios import NAMES, kept, make_scenario, read_csv
 from scoring import test_scores
 
 from tada.adaptation.learner import Learner
+from tada.adaptation.task import initial_state
 from tada.data import read_samples
 from tada.federation.updates import aggregate
 from tada.package.file import Package
@@ -159,7 +160,7 @@ def direct(scenario: Scenario, package: Package, cache: Path, variant: Variant) 
         for site, device in zip(sites, cycle(variant.devices))
     ]
     if scenario.federates and len(sites) > 1 and variant.data != "alone":
-        state = package.initial_state(classes, scenario)
+        state = initial_state(package, classes, scenario)
         for round in range(1, scenario.rounds + 1):
             sent = [learner.train(state, round).summands() for learner in learners]
             state = aggregate(state, {k: np.sum([s[k] for s in sent], axis=0) for k in sent[0]})

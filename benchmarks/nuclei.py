@@ -18,12 +18,13 @@ import numpy as np
 from nuclei_sites import STRENGTHS, write_scenarios
 from torch import Tensor
 
+from tada.adaptation.learner import Learner
+from tada.adaptation.task import initial_state
 from tada.data import read_samples
 from tada.federation.updates import aggregate
 from tada.package.file import Package
 from tada.runtime.files import write_whole
 from tada.tasks.classification.prepare import prepare
-from tada.tasks.nuclei.learner import NucleiLearner
 from tada.tasks.nuclei.metrics import Matches
 from tada.tasks.nuclei.model import segmenter_of
 from tada_sim.folders import source_samples
@@ -40,7 +41,6 @@ BASELINES = {
 }
 REMEMBERED_PASSES = 600
 ABLATIONS = {
-    "no pasting": ["nuclei.pastes=0"],
     "no Laplace weights": ["pseudo_labels.laplace=false"],
     "no pseudo-labels": ["losses={pseudo_label: 0, entropy: 0, diversity: 0, dice: 0}"],
     "no cross-domain": ["losses.cross_domain=0"],
@@ -102,10 +102,10 @@ def direct(
     scale, learners = package.preprocessing.scale, []
     for site in scenario.sites:
         samples = read_samples(site, known=taxonomy.known, scale=scale, task="nuclei")
-        learners.append(NucleiLearner(package, samples, scenario, taxonomy.leaves))
+        learners.append(Learner(package, samples, scenario, taxonomy.leaves))
     state = None
     if scenario.federates and not alone:
-        state = package.initial_state(taxonomy.leaves, scenario)
+        state = initial_state(package, taxonomy.leaves, scenario)
         for round in range(1, scenario.rounds + 1):
             parts = [learner.train(state, round).summands() for learner in learners]
             state = aggregate(state, {k: np.sum([p[k] for p in parts], 0) for k in parts[0]})

@@ -8,16 +8,17 @@ alternative does not pay for a close-up of each image.
 import random
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from scenarios import make_scenario, read_csv
 from scoring import test_scores
 from timing import BIN, cost_of
 
-from tada.adaptation.site_model import SiteModel
+from tada.adaptation.task import load_model
 from tada.data import DataSettings, read_samples
 from tada.data.tables.spreadsheet import write_csv
 from tada.tasks.classification.inference import predict_samples
+from tada.tasks.classification.model import Classifier
 from tada.tasks.classification.prepare import prepare
 from tada_sim.scenario import load_scenario
 
@@ -35,8 +36,8 @@ def adaptation(work: Path) -> dict[str, Any]:
 
     test = [s for s in read_samples(DataSettings(data=work / "site-1.csv")) if s.split == "test"]
     models = {
-        "ours": SiteModel.load(work / "auto" / "models" / "current.safetensors", package.parent),
-        "alternative": SiteModel.load(tuned / "model.safetensors", plain.parent),
+        "ours": load_model(work / "auto" / "models" / "current.safetensors", package.parent),
+        "alternative": load_model(tuned / "model.safetensors", plain.parent),
     }
     return {
         "ours": ours,
@@ -44,7 +45,9 @@ def adaptation(work: Path) -> dict[str, Any]:
         "alternative": theirs.cpu_seconds,
         "unit": "CPU s",
         "macro_f1": {
-            name: test_scores(test, predict_samples(model, test)[0].labels)["macro_f1"]
+            name: test_scores(test, predict_samples(cast(Classifier, model), test)[0].labels)[
+                "macro_f1"
+            ]
             for name, model in models.items()
         },
     }

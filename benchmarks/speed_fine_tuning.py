@@ -13,11 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tada.adaptation.network import BACKBONE, NETWORK, Network, adapt, classify
+from tada.adaptation.head import Head
+from tada.adaptation.network import Network
 from tada.adaptation.objective import Batch, Objective
 from tada.adaptation.pool import hard
-from tada.adaptation.roles import EXCLUDED, Roles
-from tada.adaptation.site_model import Calibration, Decision, SiteModel
+from tada.adaptation.roles import Roles
+from tada.adaptation.site_model import Decision
+from tada.adaptation.weights import BACKBONE, EXCLUDED, adapt, classify
 from tada.data import DataSettings, read_samples
 from tada.encoders.augment import DRAWS, augment
 from tada.encoders.embedding import load_pixels
@@ -25,6 +27,8 @@ from tada.package.file import Package
 from tada.recipe import Recipe
 from tada.scores.tables import write_predictions
 from tada.tasks.classification.inference import predict_samples
+from tada.tasks.classification.model import Classifier
+from tada.tasks.classification.source_weights import source_weights
 
 EPOCHS, BATCH = 15, 32
 RECIPE = Recipe.model_validate(
@@ -43,14 +47,14 @@ def fine_tune(table: Path, package: Package, out: Path) -> None:
     labels = torch.tensor([[s.label == name for name in classes] for s in train], device=device)
     pixels = torch.from_numpy(np.array(load_pixels(network.backbone, train))).to(device)
 
-    weights = network.tensors(package.initial_state(classes, RECIPE).arrays)
-    weights = {k: v.requires_grad_() for k, v in weights.items() if k.startswith(NETWORK)}
+    weights = network.tensors(source_weights(package, classes, RECIPE))
+    weights = {k: v.requires_grad_() for k, v in weights.items()}
     rates = {True: RECIPE.training.backbone_learning_rate, False: RECIPE.training.learning_rate}
     optimiser = torch.optim.Adam(
         {"params": [v for k, v in weights.items() if k.startswith(BACKBONE) == deep], "lr": rate}
         for deep, rate in rates.items()
     )
-    objective = Objective(network, Roles.of(taxonomy, classes, device), RECIPE)
+    objective = Objective(network, Head(Roles.of(taxonomy, classes, device)), RECIPE)
     for _ in range(EPOCHS):
         for rows in torch.randperm(len(train)).tensor_split(round(len(train) / BATCH)):
             draws = 2 * torch.rand(len(rows), DRAWS, device=device) - 1
@@ -61,7 +65,7 @@ def fine_tune(table: Path, package: Package, out: Path) -> None:
             optimiser.step()
 
     weights = {name: weight.detach() for name, weight in weights.items()}
-    model = SiteModel(network, classes, weights, Calibration(), Decision("adapted", "Fine-tuned."))
+    model = Classifier(package, "auto", classes, weights, Decision("adapted", "Fine-tuned."))
     model.save(out / "model.safetensors")
     write_predictions(out / "predictions.csv", samples, *predict_samples(model, samples))
 
@@ -78,7 +82,7 @@ def _batch(features: Tensor, logits: Tensor, labels: Tensor) -> Batch:
         certainty=everyone,
         trust=everyone,
         possible=possible,
-        shares=possible / len(possible),
+        class_prior=possible / len(possible),
         drawn=len(features),
     )
 

@@ -16,10 +16,10 @@ from stress_cases import Case, cases, sources
 
 from tada.adaptation.learner import Learner
 from tada.package.file import Package
-from tada.recipe import Method, Recipe
+from tada.recipe import Recipe
 from tada.tasks.classification.prepare import prepare
 
-METHODS: tuple[Method, ...] = ("source-only", "probe", "auto")
+METHODS = ("source-only", "probe", "auto")
 
 
 def prepared(source: str, out: Path, features: Path) -> Package:

@@ -3,6 +3,7 @@
 from conftest import TINY
 
 from tada.adaptation.learner import Learner
+from tada.adaptation.task import initial_state
 from tada.data import DataSettings, read_samples, synthetic
 from tada.federation.updates import aggregate
 from tada.recipe import Recipe
@@ -34,7 +35,7 @@ class World:
         package = package or self.package
         classes, settings = package.taxonomy.classes(labels), recipe(*overrides)
         learner = Learner(package, samples, settings, classes, cache=self.cache, **options)
-        return learner, package.initial_state(classes, settings)
+        return learner, initial_state(package, classes, settings)
 
 
 def federate(learners, state, rounds):

@@ -4,17 +4,17 @@ from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from tada.adaptation.site_model import SiteModel
     from tada.data import DataSettings, Sample
     from tada.data.masks.instances import Nuclei
     from tada.data.sample import Levels
     from tada.package.file import Package
     from tada.scores.predictions import Predictions
+    from tada.tasks.classification.model import Classifier
     from tada.tasks.nuclei.findings import Findings
     from tada.tasks.nuclei.model import NucleiModel
 
@@ -24,7 +24,7 @@ AnyPath = str | PathLike[str]
 class Model:
     """A classifier, from :func:`load_model`."""
 
-    def __init__(self, model: "SiteModel", levels: "Levels | None" = None) -> None:
+    def __init__(self, model: "Classifier", levels: "Levels | None" = None) -> None:
         self._model, self._levels = model, levels
 
     @property
@@ -126,18 +126,17 @@ def _reading(values: dict[str, Any], place: str) -> "DataSettings":
 
 def load_model(path: AnyPath, device: str = "auto") -> Model | Segmenter:
     """Load the model in use at a site, given its folder or config; or an exported safetensors."""
+    from tada.adaptation.task import current_model
+    from tada.data.images.depth import recorded_levels
+    from tada.tasks.classification.export import read_safetensors
+    from tada.tasks.classification.model import Classifier
+
     path = Path(path)
     if path.suffix == ".safetensors":
-        from tada.tasks.classification.export import read_safetensors
-
-        return Model(read_safetensors(path, device))
-    from tada.adaptation.site_model import SiteModel
-    from tada.data.images.depth import recorded_levels
-    from tada.tasks.classification.inference import current_model
-
+        return Model(cast(Classifier, read_safetensors(path, device)))
     site = path.parent if path.is_file() else path
     model, levels = current_model(site, device), recorded_levels(site)
-    return Model(model, levels) if isinstance(model, SiteModel) else Segmenter(model, levels)
+    return (Model if isinstance(model, Classifier) else Segmenter)(cast(Any, model), levels)
 
 
 def prepare_package(

@@ -1,5 +1,7 @@
 """The settings that a whole federation shares: the model, the method and its training."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -12,10 +14,13 @@ from pydantic import (
 )
 
 from tada.data.sample import Scale
-from tada.runtime.settings import ConfigPath, Settings
+from tada.runtime.errors import TadaError
+from tada.runtime.registry import Registry
+from tada.runtime.settings import ConfigPath, Settings, validate
 
-Task = Literal["classification", "nuclei"]
-Method = Literal["auto", "ucda", "tada", "source-only", "probe", "shot", "sup-only"]
+TASKS = Registry("task", "tada.tasks", inner="task")
+METHODS = Registry("method", "tada.adaptation.methods")
+
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -59,7 +64,8 @@ class NucleiSettings(Settings):
     source_batch_size: Annotated[int, Field(ge=2, le=1024)] = 8
     source_learning_rate: PositiveFloat = 3e-3
     encoder_learning_rate: PositiveFloat = 1e-3
-    pastes: Annotated[int, Field(ge=0, le=64)] = 8
+    pastes: int = Field(default=0, exclude=True)
+    """Has no effect. Configs and runs that release 0.2.0 stored have it."""
     match_stain: bool = True
 
 
@@ -124,60 +130,14 @@ class PseudoLabels(Settings):
     smoothing: Share = 0.7
 
 
-_NO_UCDA = {"entropy": 0, "diversity": 0, "consistency": 0, "contrastive": 0}
-_NO_TADA = {"cross_domain": 0, "cross_class": 0, "history": 0}
-_AS_PUBLISHED = {"guard": False, "training": {"steps": 30, "learning_rate": 1e-3}}
-
-PRESETS: dict[str, dict[str, Any]] = {
-    "sup-only": {
-        "training": {"steps": 10, "learning_rate": 3e-4},
-        "losses": {"supervised": 1, "history": 0},
-        "nuclei": {"pastes": 0, "match_stain": False},
-    },
-    "probe": {"nuclei": {"match_stain": False}},
-    "ucda": _AS_PUBLISHED
-    | {
-        "losses": _NO_TADA | {"supervised": 1},
-        "pseudo_labels": {"teacher": "self", "shares": "uniform"},
-    },
-    "tada": _AS_PUBLISHED
-    | {
-        "losses": _NO_UCDA
-        | {"supervised": 1, "pseudo_label": 0, "cross_domain": 1, "cross_class": 1},
-        "pseudo_labels": {"teacher": "self", "laplace": False, "threshold": 0},
-    },
-    "shot": _AS_PUBLISHED
-    | {
-        "training": {"steps": 30, "learning_rate": 1e-3, "fixed_head": True},
-        "losses": _NO_UCDA | _NO_TADA | {"pseudo_label": 0.3, "entropy": 1, "diversity": 1},
-        "pseudo_labels": {
-            "teacher": "centroids",
-            "laplace": False,
-            "threshold": 0,
-            "shares": "uniform",
-        },
-    },
-}
-"""Where each method departs from the defaults, which are those of ``auto``."""
-
-NUCLEI: dict[str, Any] = {
-    "rounds": 3,
-    "model": {"backbone": "resnet18.a1_in1k"},
-    "training": {"steps": 10, "batch_size": 256, "learning_rate": 1e-4, "gradients": "backpack"},
-    "pseudo_labels": {"teacher": "self"},
-    "losses": {"supervised": 0.1, "dice": 1, "consistency": 0, "contrastive": 0},
-}
-"""Where ``task: nuclei`` departs from the defaults. A method's preset comes before these."""
-
-
 class Recipe(Settings):
     """Base of the scenario and federation files, so that both have the same keys.
 
     docs/configuration.md explains each key.
     """
 
-    task: Task = "classification"
-    method: Method = "auto"
+    task: str = "classification"
+    method: str = "auto"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     rounds: PositiveInt = 7
     guard: bool = True
@@ -188,49 +148,42 @@ class Recipe(Settings):
     training: Training = Training()
     pseudo_labels: PseudoLabels = PseudoLabels()
     losses: Losses = Losses()
+    method_options: dict[str, Any] = {}
+    task_options: dict[str, Any] = {}
 
     @model_validator(mode="before")
     @classmethod
-    def _apply_preset(cls, given: Any) -> Any:
+    def _apply_defaults(cls, given: Any) -> Any:
+        """The method's defaults, then the task's.
+
+        Those of ``auto`` are the ones above, so that the usual config is read without PyTorch.
+        """
         if not isinstance(given, dict):
             return given
-        values = dict(given)
-        method = PRESETS.get(str(given.get("method")), {})
-        for key, preset in (
-            *method.items(),
-            *(NUCLEI.items() if values.get("task") == "nuclei" else ()),
-        ):
-            if isinstance(values.setdefault(key, preset), dict) and isinstance(preset, dict):
-                values[key] = preset | values[key]
+        values, method = dict(given), str(given.get("method", "auto"))
+        with _as_fault():
+            task = TASKS[str(given.get("task", "classification"))]()
+            own = {} if method == "auto" else task.method(method).defaults
+        for key, default in (*own.items(), *task.defaults.items()):
+            if isinstance(values.setdefault(key, default), dict) and isinstance(default, dict):
+                values[key] = default | values[key]
         return values
 
     @model_validator(mode="after")
-    def _check_task(self) -> Self:
-        if self.task != "nuclei":
-            if self.method == "sup-only":
-                raise ValueError("sup-only is a method for nuclei; for classification, use probe")
-            return self
-        model = self.model
-        unfit = {
-            "method: shot": self.method == "shot",
-            "pseudo_labels.teacher other than self": self.pseudo_labels.teacher != "self",
-            "training.depth other than head": self.training.depth != "head",
-            "model.checkpoint": model.checkpoint,
-            "model.centred": model.centred,
-            "model.classes, taps, mean or std": model.classes
-            or model.taps
-            or model.mean
-            or model.std,
-            "package.epsilon": self.package.epsilon,
-        }
-        if key := next((key for key in unfit if unfit[key]), None):
-            raise ValueError(f"{key} is not available with `task: nuclei`")
+    def _check_with_task_and_method(self) -> Self:
+        task = TASKS[self.task]()
+        for key in task.unfit(self):
+            raise ValueError(f"{key} is not available with `task: {self.task}`")
+        with _as_fault():
+            validate(task.Options, self.task_options, place="task_options")
+            if self.method != "auto" or self.method_options:
+                task.method(self.method)(self)
         return self
 
     @property
     def federates(self) -> bool:
-        """Whether there are rounds at all. Three of the baselines need none."""
-        return self.method not in ("source-only", "probe", "sup-only")
+        """Whether there are rounds at all."""
+        return self.method == "auto" or TASKS[self.task]().method(self.method).federates
 
     def recipe(self) -> "Recipe":
         """These settings without the keys that a subclass adds."""
@@ -240,3 +193,12 @@ class Recipe(Settings):
         """The recipe that sites are sent, without the coordinator's paths."""
         model = self.model.model_copy(update={"checkpoint": None})
         return self.recipe().model_copy(update={"model": model})
+
+
+@contextmanager
+def _as_fault() -> Iterator[None]:
+    """Let pydantic report an error, with the config's name."""
+    try:
+        yield
+    except TadaError as error:
+        raise ValueError(error) from error

@@ -9,10 +9,10 @@ import pytest
 from sites import World, accuracy, federate
 
 from tada.adaptation import features, sampling
-from tada.adaptation.site_model import SiteModel
+from tada.adaptation.state import NOISY_SUMS
 from tada.encoders import cache, embedding
-from tada.federation.updates import NOISY_SUMS
 from tada.scores.predictions import Predictions
+from tada.tasks.classification.model import Classifier
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def test_streaming_changes_no_prediction(world, monkeypatch, tmp_path, depth):
     for stage in ("before", "after"):
         found, expected = (getattr(o, stage).probabilities for o in (streamed, held))
         np.testing.assert_allclose(found, expected, atol=1e-4)
-    np.testing.assert_allclose(streamed.features_after, held.features_after, atol=1e-3)
+    np.testing.assert_allclose(streamed.shown.after, held.shown.after, atol=1e-3)
 
 
 def test_sampled_sites_still_teach_a_new_class(world, monkeypatch):
@@ -103,7 +103,7 @@ def test_predictions_of_earlier_chunks_are_not_kept_apart():
 
 
 def test_features_for_labelling_are_read_when_asked_for(world, monkeypatch):
-    model, rows = SiteModel.source_only(world.package), np.array([90, 3, 41])
+    model, rows = Classifier.source_only(world.package), np.array([90, 3, 41])
     expected = model.examine(world.sites[0], world.cache)[0][rows]
     stream(monkeypatch)
     np.testing.assert_array_equal(model.examine(world.sites[0], world.cache)[0][rows], expected)

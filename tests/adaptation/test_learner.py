@@ -6,10 +6,11 @@ import torch
 from PIL import Image
 from sites import World, accuracy, federate, recipe
 
-from tada.adaptation.site_model import SiteModel
+from tada.adaptation.state import NOISY_SUMS
+from tada.adaptation.task import initial_state, load_model
 from tada.data import Sample, synthetic
 from tada.data.images.loading import load_image
-from tada.federation.updates import NOISY_SUMS, aggregate
+from tada.federation.updates import aggregate
 from tada.recipe import Losses
 from tada.runtime.errors import TadaError
 
@@ -98,7 +99,7 @@ def test_a_deeply_tuned_model_is_saved_whole_and_ignores_its_batch(world, tmp_pa
     )
     outcome = world.learner(world.sites[0], *settings, package=package)[0].finish(None)
     outcome.model.save(tmp_path / "model")
-    model = SiteModel.load(tmp_path / "model", tmp_path)
+    model = load_model(tmp_path / "model", tmp_path)
     assert model.network.tuned(model.weights) is not model.network.backbone
     singly = [model.predict([load_image(s)]).probabilities[0] for s in world.sites[0][:5]]
     np.testing.assert_allclose(singly, outcome.after.probabilities[:5], atol=1e-3)
@@ -219,7 +220,7 @@ def test_a_patients_private_term_is_short_and_needs_no_other_patient(world):
 
 def test_class_sums_alone_teach_the_new_class_to_a_site_without_labels(world):
     learners, states = zip(*map(world.learner, world.sites), strict=True)
-    state = states[0]
+    state = initial_state(world.package, states[0].classes, recipe(), noisy=True)
     total = sum(t[NOISY_SUMS] for learner in learners for t in learner.patient_summands(state))
     for _ in range(ROUNDS):
         state = aggregate(state, {NOISY_SUMS: total})

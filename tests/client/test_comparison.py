@@ -5,7 +5,7 @@ from tada.data import Sample
 from tada.report.results import compare
 from tada.scores.metrics import Answers
 from tada.scores.predictions import Predictions
-from tada.tasks.scoring import IMAGES
+from tada.scores.scoring import IMAGES
 from tada_client.site.comparison import Comparison
 
 TRUTH = "a" * 100 + "b" * 100 + "c" * 100

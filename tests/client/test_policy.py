@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tada.adaptation.state import NOISY_SUMS, State, Update
 from tada.data import Sample
 from tada.federation import messages as m
 from tada.federation.privacy.settings import Privacy
-from tada.federation.updates import NOISY_SUMS, State, Update
 from tada.runtime.errors import TadaError
 from tada.scores.predictions import Predictions
 from tada_client.outgoing.ledger import Ledger, read_ledger

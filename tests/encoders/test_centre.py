@@ -8,10 +8,10 @@ import torch
 from PIL import Image, ImageDraw
 from sites import World, recipe
 
-from tada.adaptation.site_model import SiteModel
 from tada.encoders.backbone import Backbone
 from tada.encoders.centre import SPREAD, are_centred, central_mean, close_up
 from tada.tasks.classification.export import write_onnx
+from tada.tasks.classification.model import Classifier
 from tada.tasks.classification.source_model import suited
 
 
@@ -73,5 +73,5 @@ def test_a_site_computes_and_exports_the_sources_features(world, lesions, tmp_pa
     assert not torch.allclose(centred(images), plain(images), atol=1e-3)
     pytest.importorskip("onnxscript")
     pixels = np.stack([package.preprocessing.pixels(Image.open(s.path)) for s in lesions[:3]])
-    model = SiteModel.source_only(package, "cpu")
+    model = Classifier.source_only(package, "cpu")
     assert write_onnx(model, tmp_path / "model.onnx", pixels) < 1e-4

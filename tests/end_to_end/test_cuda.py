@@ -8,17 +8,20 @@ import pytest
 import torch
 from conftest import TINY
 
-from tada.adaptation.learner import Learner, Outcome
-from tada.adaptation.site_model import SiteModel
+from tada.adaptation.learner import Learner
+from tada.adaptation.site_data import Outcome
+from tada.adaptation.state import NOISY_SUMS, State
+from tada.adaptation.task import initial_state, load_model
 from tada.data import DataSettings, read_samples, synthetic
 from tada.encoders.augment import DRAWS
 from tada.encoders.backbone import Backbone
 from tada.encoders.device import pick_device
 from tada.encoders.embedding import embed, features_of
-from tada.federation.updates import NOISY_SUMS, State, aggregate
+from tada.federation.updates import aggregate
 from tada.package.file import Package
 from tada.recipe import Recipe
 from tada.tasks.classification import export
+from tada.tasks.classification.model import Classifier
 from tada.tasks.classification.prepare import prepare
 from tada_sim.run import simulate
 
@@ -53,7 +56,7 @@ def prepared(data, folder, device, **settings):
         Learner(package, table(data, site), recipe, classes, cache=cache, device=device)
         for site in synthetic.SITE_STAINS
     ]
-    return package, package.initial_state(classes, recipe), learners
+    return package, initial_state(package, classes, recipe), learners
 
 
 def federate(data, folder, device, **settings):
@@ -193,7 +196,7 @@ def test_a_private_package_is_prepared(data, tmp_path):
     assert package.info.epsilon == 100
     assert np.isfinite(learners[0].predict(state).probabilities).all()
     samples = table(data, "source")
-    _, predictions = SiteModel.source_only(package, "cuda").examine(samples, tmp_path / "cache")
+    _, predictions = Classifier.source_only(package, "cuda").examine(samples, tmp_path / "cache")
     assert np.mean([s.label == p for s, p in zip(samples, predictions.labels, strict=True)]) > 0.6
 
 
@@ -215,7 +218,7 @@ def on_cpu(on_cuda):
     folder = on_cuda.folder
     (folder / "package.safetensors").rename(folder / f"{on_cuda.package.digest}.safetensors")
     on_cuda.outcomes[0].model.save(folder / "model.safetensors")
-    return SiteModel.load(folder / "model.safetensors", folder, "cpu")
+    return load_model(folder / "model.safetensors", folder, "cpu")
 
 
 def test_a_model_saved_on_cuda_predicts_on_the_cpu(on_cuda, on_cpu, tiles):

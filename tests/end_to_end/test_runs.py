@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from end_to_end.rig import THREE, Killed, same_state
 
+from tada.adaptation.task import initial_state
 from tada.federation import messages as m
 from tada.federation.trust import Registry
 from tada.federation.updates import aggregate
@@ -21,7 +22,10 @@ from tada_server.rounds.status import read_status
 def test_each_masked_round_equals_the_plain_mean(undisturbed):
     saved = undisturbed.saved
     package = Package.load(undisturbed.folder / checkpoint.PACKAGE)
-    recipe, state = saved.plan.recipe, package.initial_state(saved.terms.classes, saved.plan.recipe)
+    recipe, state = (
+        saved.plan.recipe,
+        initial_state(package, saved.terms.classes, saved.plan.recipe),
+    )
     first = state
     learners = [
         site.learner(package, recipe, saved.terms.classes) for site in undisturbed.sites.values()

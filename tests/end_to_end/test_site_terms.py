@@ -9,10 +9,10 @@ import pytest
 import yaml
 from end_to_end.rig import FOUR, THREE, Killed, same_state
 
+from tada.adaptation.state import NOISY_SUMS
 from tada.data import read_samples
 from tada.data.synthetic import NEW_CLASS, SITE_STAINS, write_folder
 from tada.federation import messages as m
-from tada.federation.updates import NOISY_SUMS
 from tada.runtime.errors import TadaError
 from tada_client.outgoing import budget
 from tada_client.outgoing.ledger import read_ledger

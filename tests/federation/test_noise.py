@@ -3,7 +3,7 @@ import pytest
 from opacus.accountants import PRVAccountant
 from scipy import stats
 
-from tada.federation.privacy.noise import epsilon_spent, gaussian_noise, noise_multiplier
+from tada.equations.noise import epsilon_spent, gaussian_noise, noise_multiplier
 from tada_client.outgoing import budget
 
 

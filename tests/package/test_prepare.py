@@ -6,12 +6,12 @@ import timm
 import torch
 from sites import World, accuracy
 
-from tada.adaptation.site_model import SiteModel
 from tada.data.images.loading import load_image
 from tada.data.synthetic import SOURCE_CLASSES
+from tada.equations.class_sums import patient_sums
 from tada.package.file import Package
-from tada.package.noisy_head import patient_sums
 from tada.runtime.errors import TadaError
+from tada.tasks.classification.model import Classifier
 
 CLASSES = "model.classes=[tumour, fat, stroma]"
 
@@ -43,7 +43,7 @@ def test_the_same_source_gives_the_same_bytes(world):
 
 @pytest.mark.parametrize("backbone", ["test_resnet", "test_vit", "test_convnext"])
 def test_each_kind_of_backbone_learns_the_source(world, backbone):
-    model = SiteModel.source_only(world.prepare(f"model.backbone={backbone}"))
+    model = Classifier.source_only(world.prepare(f"model.backbone={backbone}"))
     labels = model.predict(map(load_image, world.source)).labels
     assert np.mean([a == s.label for a, s in zip(labels, world.source, strict=True)]) > 0.7
 
@@ -58,7 +58,7 @@ def test_a_checkpoint_keeps_its_own_answers(world, checkpoint, with_images):
     pixels = np.stack([package.preprocessing.pixels(image) for image in images]) / 255
     mean, std = (np.reshape(own.pretrained_cfg[key], (3, 1, 1)) for key in ("mean", "std"))
     expected = own(torch.tensor((pixels - mean) / std).float()).softmax(1).detach()
-    found = SiteModel.source_only(package).predict(images).probabilities
+    found = Classifier.source_only(package).predict(images).probabilities
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 

@@ -41,11 +41,11 @@ def adapt(
     After a federation, this starts from its last shared model and settings.
     --method, --seed and --set imply --alone.
     """
+    from tada.adaptation.task import current_model
     from tada.recipe import Recipe
     from tada.report.results import scoring_of
     from tada.runtime.settings import validate
     from tada.runtime.supervision import exclusive
-    from tada.tasks.classification.inference import current_model
     from tada_client.site.folder import Site
     from tada_client.site.models import Models, SharedModel
     from tada_client.site.outcome import describe_choice

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -52,10 +52,10 @@ def predict(
     ] = None,
 ) -> None:
     """Classify images or slides with the site's model, or find their nuclei."""
+    from tada.adaptation.task import current_model
     from tada.data.images.depth import recorded_levels
     from tada.data.tables.edits import LABELS
     from tada.runtime.settings import load_settings
-    from tada.tasks.classification.inference import current_model
     from tada_client.site.config import SiteConfig
 
     config = load_settings(SiteConfig, site)
@@ -70,14 +70,14 @@ def predict(
     other = _settings(config, calibration, given) if calibration else None
     inputs = (data, config.data, site.parent / LABELS, site.parent / "predictions.csv")
     model = current_model(site.parent, config.device)
-    from tada.adaptation.site_model import SiteModel
+    from tada.tasks.classification.model import Classifier
 
-    if not isinstance(model, SiteModel):
+    if not isinstance(model, Classifier):
         if positive:
             raise TadaError("--positive and --sensitivity are for classified images, not nuclei.")
         from tada_client.predicting.nuclei import find_nuclei
 
-        return find_nuclei(model, settings, out, inputs, counts_only=counts_only)
+        return find_nuclei(cast(Any, model), settings, out, inputs, counts_only=counts_only)
     if counts_only or image_mpp:
         raise TadaError("--counts-only and --image-mpp are for nuclei, and this is a classifier.")
     from tada_client.predicting.images import classify

@@ -37,7 +37,7 @@ def ledger(site: SiteOption) -> None:
         f"The chain of {site.parent / LEDGER} is intact, and ends in {entries[-1].hash}."
     )
 
-    from tada.federation.privacy.noise import epsilon_spent
+    from tada.equations.noise import epsilon_spent
     from tada_client.outgoing.budget import multipliers
 
     if spent := multipliers(site.parent).values():

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tada.federation.privacy.noise import epsilon_spent
+from tada.equations.noise import epsilon_spent
 from tada.runtime.files import Format
 
 _PATH = Path("state/budget.json")

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from tada.adaptation.state import NOISY_SUMS, State, Update
 from tada.data import Sample
 from tada.data.taxonomy import class_key
+from tada.equations.noise import gaussian_noise
 from tada.federation import messages as m
-from tada.federation.privacy.noise import gaussian_noise
 from tada.federation.privacy.settings import Privacy
-from tada.federation.updates import NOISY_SUMS, Arrays, State, Update
 from tada.federation.vectors import Layout, length, row_norms
 from tada.federation.wire import encode
+from tada.package.file import Arrays
 from tada.runtime.errors import TadaError, did_you_mean
-from tada.tasks.scoring import IMAGES, Scoring
+from tada.scores.scoring import IMAGES, Scoring
 from tada_client.outgoing.ledger import Ledger
 from tada_client.rounds.contribution import Screened
 

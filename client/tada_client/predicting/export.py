@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tada.adaptation.site_model import SiteModel
 from tada.data.synthetic import CLASSES, tile
 from tada.federation.connection import RELEASE
 from tada.report.results import RESULTS, Results
 from tada.runtime.errors import TadaError
 from tada.runtime.files import write_whole
 from tada.tasks.classification import export
+from tada.tasks.classification.model import Classifier
 from tada_client.site.models import Models
 
 CARD, DESCRIPTION = "model-card.md", "model.json"
@@ -27,7 +27,7 @@ _SCORES = {
 }
 
 
-def export_model(model: SiteModel, site: Path, name: str, out: Path, onnx: bool) -> list[Path]:
+def export_model(model: Classifier, site: Path, name: str, out: Path, onnx: bool) -> list[Path]:
     """Write the files into the folder ``out``, in place of an earlier export's."""
     files = [out / file for file in (ONNX, SAFETENSORS, DESCRIPTION, CARD)]
     if out.is_file() or out.suffix in (".onnx", ".safetensors"):
@@ -51,7 +51,7 @@ def export_model(model: SiteModel, site: Path, name: str, out: Path, onnx: bool)
     return files
 
 
-def _card(model: SiteModel, site: Path, name: str, difference: float | None) -> Iterator[str]:
+def _card(model: Classifier, site: Path, name: str, difference: float | None) -> Iterator[str]:
     info, preprocessing, models = model.package.info, model.preprocessing, Models(site)
     yield f"# Image classifier of {_text(name)}\n"
     yield "For research. It is not a medical device, and has not been validated for care.\n"

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from tada.adaptation.site_model import SiteModel
 from tada.data import DataSettings, Sample, read_samples
 from tada.data.reading import read_to_predict
 from tada.data.sample import Tile, UnreadableImage
@@ -14,13 +13,14 @@ from tada.scores.operating_point import OperatingPoint, score
 from tada.scores.predictions import Predictions
 from tada.scores.tables import write_groups, write_predictions
 from tada.tasks.classification.inference import predict_samples
+from tada.tasks.classification.model import Classifier
 from tada_client.predicting.destination import Destination, list_unreadable
 from tada_client.predicting.sensitivity import assess, calibrate, positive_classes
 from tada_client.site.config import SiteConfig
 
 
 def classify(
-    model: SiteModel,
+    model: Classifier,
     settings: DataSettings,
     out: Path,
     inputs: Iterable[Path],
@@ -53,7 +53,7 @@ def classify(
 
 
 def _operating_point(
-    model: SiteModel,
+    model: Classifier,
     config: SiteConfig,
     folder: Path,
     calibration: DataSettings | None,

@@ -14,10 +14,10 @@ from tada.scores.predictions import Predictions
 from tada.tasks.classification.inference import predict_samples
 
 if TYPE_CHECKING:
-    from tada.adaptation.site_model import SiteModel
+    from tada.tasks.classification.model import Classifier
 
 
-def positive_classes(model: "SiteModel", names: Sequence[str]) -> tuple[str, ...]:
+def positive_classes(model: "Classifier", names: Sequence[str]) -> tuple[str, ...]:
     """The model's classes that ``names`` mean. A split source class means all its parts."""
     meant = np.zeros(len(model.classes), bool)
     for name in names:
@@ -29,7 +29,7 @@ def positive_classes(model: "SiteModel", names: Sequence[str]) -> tuple[str, ...
 
 
 def calibrate(
-    model: "SiteModel", samples: Sequence[Sample], classes: tuple[str, ...], sensitivity: float
+    model: "Classifier", samples: Sequence[Sample], classes: tuple[str, ...], sensitivity: float
 ) -> OperatingPoint:
     """Choose the threshold on the labelled rows that are not test rows, and print how it does."""
     predictions, is_case = _answers(model, samples, classes, "train")
@@ -44,7 +44,7 @@ def calibrate(
     return point
 
 
-def assess(model: "SiteModel", samples: Sequence[Sample], point: OperatingPoint) -> None:
+def assess(model: "Classifier", samples: Sequence[Sample], point: OperatingPoint) -> None:
     """Print how the threshold does on the labelled test rows, which had no part in it."""
     predictions, is_case = _answers(model, samples, point.classes, "test")
     if predictions is not None:
@@ -52,7 +52,7 @@ def assess(model: "SiteModel", samples: Sequence[Sample], point: OperatingPoint)
 
 
 def _answers(
-    model: "SiteModel", samples: Sequence[Sample], classes: tuple[str, ...], split: str
+    model: "Classifier", samples: Sequence[Sample], classes: tuple[str, ...], split: str
 ) -> tuple[Predictions | None, np.ndarray]:
     """Predictions for the readable, labelled images of ``split``, and which of them are cases.
 

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tada.federation.updates import Arrays
+from tada.package.file import Arrays
 from tada.runtime.files import Format
 
 PATH = Path("state/contribution.safetensors")

@@ -1,20 +1,21 @@
 """A site's work in one run: its screened contribution to each round, and its own model."""
 
 import logging
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tada.adaptation.state import NoisySums, State
+from tada.adaptation.task import initial_state, scoring_for
 from tada.data.taxonomy import class_key
+from tada.equations.noise import noise_multiplier
 from tada.federation.ending import Ending
 from tada.federation.masking import Unsafe
 from tada.federation.messages import Finish, Plan, Terms, WithState
-from tada.federation.privacy.noise import noise_multiplier
 from tada.federation.privacy.settings import Privacy
-from tada.federation.updates import State, layout
+from tada.federation.updates import layout
 from tada.federation.vectors import AFTER, BEFORE, PREVIOUS, SHARED, state_digest
 from tada.package.file import Package
-from tada.tasks.registry import AnyLearner
-from tada.tasks.scoring import scoring_for
 from tada_client.outgoing import budget
 from tada_client.outgoing.class_names import bare_row_notice, listed_classes, unlisted_notice
 from tada_client.outgoing.policy import Declining, Policy, check_private_classes, missing_images
@@ -22,6 +23,9 @@ from tada_client.rounds.contribution import Contribution, Screened
 from tada_client.rounds.membership import Membership
 from tada_client.site.folder import Site
 from tada_client.site.outcome import record_round
+
+if TYPE_CHECKING:
+    from tada.adaptation.learner import Learner
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +56,7 @@ class Training:
         ):
             log.warning("%s: %s", self._site.name, notice)
 
-    def learner(self, classes: tuple[str, ...]) -> AnyLearner:
+    def learner(self, classes: tuple[str, ...]) -> "Learner":
         """Only embedding finds a damaged image, without which a class may be too small."""
         while True:
             withheld = self._policy.withheld_classes()
@@ -108,12 +112,12 @@ class Training:
         log.info("There is no shared model, so this site adapts alone.")
         self._site.adapt_alone(self._package, self._recipe, ending)
 
-    def _conclude(self, learner: AnyLearner, state: State, ending: Ending) -> Screened:
+    def _conclude(self, learner: "Learner", state: State, ending: Ending) -> Screened:
         made = self._site.conclude(learner, self._package, self._recipe, state, ending)
         models = {BEFORE: made.outcome.before, AFTER: made.outcome.after, PREVIOUS: made.previous}
         return self._policy.scores(models, state.classes, self._scoring)
 
-    def _evaluate(self, learner: AnyLearner, state: State, round: int) -> Screened:
+    def _evaluate(self, learner: "Learner", state: State, round: int) -> Screened:
         """Score the shared model as it stands after ``round``."""
         if not any(sample.is_scored for sample in self._samples):
             return Screened()
@@ -132,7 +136,9 @@ class Training:
         return multiplier
 
     def _check(self, state: State) -> None:
-        expected = self._package.initial_state(state.classes, self._recipe)
+        expected = initial_state(
+            self._package, state.classes, self._recipe, noisy=isinstance(state, NoisySums)
+        )
         sound = (a.dtype == np.float32 and np.isfinite(a).all() for a in state.arrays.values())
         if layout(state) != layout(expected) or not all(sound):
             raise Unsafe("the shared model has the wrong shapes, or is not finite")

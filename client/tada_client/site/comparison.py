@@ -13,7 +13,7 @@ from tada.data import Sample
 from tada.data.taxonomy import class_key
 from tada.report.results import Results
 from tada.scores.predictions import Predictions
-from tada.tasks.scoring import Scoring
+from tada.scores.scoring import Scoring
 
 NOTICEABLE_DROP, LARGE_DROP = 1, 10
 """Points of the main score. A noticeable drop counts if its 95% interval lies below zero."""

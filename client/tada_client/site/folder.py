@@ -5,18 +5,18 @@ from pathlib import Path
 from shutil import copyfile
 from typing import TYPE_CHECKING
 
+from tada.adaptation.state import State
 from tada.data import Sample, read_samples
 from tada.data.taxonomy import Taxonomy, class_key
 from tada.federation.ending import Ending
-from tada.federation.updates import State
 from tada.package.file import Package
 from tada.recipe import Recipe
 from tada.runtime.files import replacing
 from tada.runtime.settings import load_settings
-from tada.tasks.registry import AnyLearner, learner_for
 from tada_client.site.config import SiteConfig
 
 if TYPE_CHECKING:
+    from tada.adaptation.learner import Learner
     from tada_client.site.outcome import Conclusion
 
 
@@ -33,7 +33,7 @@ class Site:
         self.name = self.config.name
         self.failure: Exception | None = None
         self._samples: dict[str, list[Sample]] = {}
-        self._learner: tuple[object, AnyLearner] | None = None
+        self._learner: tuple[object, Learner] | None = None
 
     def package_path(self, digest: str) -> Path:
         return self.folder / "packages" / f"{digest}.safetensors"
@@ -61,12 +61,14 @@ class Site:
         classes: tuple[str, ...],
         *,
         withheld: Collection[str] = (),
-    ) -> AnyLearner:
+    ) -> "Learner":
         """The learner for these terms. The first call embeds the images, which can take hours."""
+        from tada.adaptation.learner import Learner
+
         terms = (package.digest, recipe, classes, set(withheld))
         if self._learner is None or self._learner[0] != terms:
             self._learner = None
-            learner = learner_for(
+            learner = Learner(
                 package,
                 self.samples(package),
                 recipe,
@@ -93,7 +95,7 @@ class Site:
 
     def conclude(
         self,
-        learner: AnyLearner,
+        learner: "Learner",
         package: Package,
         recipe: Recipe,
         state: State | None,

@@ -7,15 +7,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tada.federation.updates import State
+from tada.adaptation.state import State, stored_state
+from tada.adaptation.task import current_model
 from tada.recipe import Recipe
 from tada.runtime.errors import TadaError
 from tada.runtime.files import Format, digest_of, replacing
 from tada.runtime.settings import validate
-from tada.tasks.classification.inference import current_model
 
 if TYPE_CHECKING:
-    from tada.adaptation.site_model import SiteModel
+    from tada.tasks.classification.model import Classifier
 
 HISTORY = Format("model history", 1)
 SHARED = Format("shared model copy", 1)
@@ -40,7 +40,7 @@ class SharedModel:
             return None
         arrays, fields = SHARED.read_arrays(path)
         recipe = validate(Recipe, fields["recipe"], place=str(path))
-        return cls(fields["package"], recipe, State(tuple(fields["classes"]), arrays))
+        return cls(fields["package"], recipe, stored_state(fields["classes"], arrays))
 
     def save(self, site: Path) -> None:
         recipe = self.recipe.model_dump(mode="json")
@@ -135,11 +135,11 @@ class Models:
         return self.folder / f"{number:04}.safetensors"
 
 
-def current_classifier(site: Path, device: str, limit: str, instead: str) -> "SiteModel":
+def current_classifier(site: Path, device: str, limit: str, instead: str) -> "Classifier":
     """The model in use, for a command that has a ``limit`` and, for nuclei, a way ``instead``."""
     model = current_model(site, device)
-    from tada.adaptation.site_model import SiteModel
+    from tada.tasks.classification.model import Classifier
 
-    if not isinstance(model, SiteModel):
+    if not isinstance(model, Classifier):
         raise TadaError(f"{limit}, and this site's model finds nuclei. {instead}")
     return model

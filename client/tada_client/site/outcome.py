@@ -6,11 +6,12 @@ import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from tada.adaptation.state import State
+from tada.adaptation.task import current_model, scoring_for
 from tada.data import Sample
 from tada.federation.ending import Ending
-from tada.federation.updates import State
 from tada.package.file import Package
 from tada.recipe import Recipe
 from tada.report.page import SiteView, write_page
@@ -19,14 +20,15 @@ from tada.report.scores import ScoreFolder
 from tada.runtime.console import notices
 from tada.runtime.errors import TadaError
 from tada.scores.metrics import Answers, united
-from tada.tasks.classification.inference import current_model
 from tada.tasks.nuclei.metrics import Matches
-from tada.tasks.registry import AnyLearner, AnyOutcome
-from tada.tasks.scoring import scoring_for
 from tada_client.outgoing.ledger import read_ledger
 from tada_client.site.comparison import Comparison
 from tada_client.site.models import Models, SharedModel, Version
 from tada_client.site.records import RECORDS
+
+if TYPE_CHECKING:
+    from tada.adaptation.learner import Learner
+    from tada.adaptation.site_data import Outcome
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Conclusion:
             new to the federation, the source's. A total then never hinges on one site's own past.
     """
 
-    outcome: AnyOutcome
+    outcome: "Outcome"
     previous: Any
     results: Results
 
@@ -56,7 +58,7 @@ def clear_rounds(folder: Path) -> None:
 
 def conclude(
     folder: Path,
-    learner: AnyLearner,
+    learner: "Learner",
     *,
     name: str,
     samples: Sequence[Sample],

@@ -18,8 +18,7 @@ from tada.tasks.nuclei.findings import Findings
 from tada.tasks.nuclei.tables import write_counts
 
 if TYPE_CHECKING:
-    from tada.adaptation.learner import Outcome
-    from tada.tasks.nuclei.learner import NucleiOutcome
+    from tada.adaptation.site_data import Outcome
 
 _PARTIAL = (
     "Some test images are only partly annotated. Nuclei that are wrongly found in the rest of them "
@@ -37,12 +36,13 @@ def _of_images(
 ) -> Results:
     write_predictions(folder / "predictions.csv", samples, used, unreadable)
     write_groups(folder / "predictions.csv", samples, used)
-    labels = [samples[row].label for row in outcome.shown]
+    assert outcome.shown
+    labels = [samples[row].label for row in outcome.shown.rows]
     for stage, features, predictions in (
-        ("before", outcome.features_before, outcome.before),
-        ("after", outcome.features_after, outcome.after),
+        ("before", outcome.shown.before, outcome.before),
+        ("after", outcome.shown.after, outcome.after),
     ):
-        picture = FeatureMap.of(features, labels, predictions.rows(outcome.shown).labels)
+        picture = FeatureMap.of(features, labels, predictions.rows(outcome.shown.rows).labels)
         picture.save(ScoreFolder(folder).path(f"map-{stage}"))
     before, after = Counter(outcome.before.labels), Counter(outcome.after.labels)
     classes = dict.fromkeys(outcome.after.classes + outcome.before.classes)
@@ -59,7 +59,7 @@ def _of_images(
 
 def _of_nuclei(
     folder: Path,
-    outcome: "NucleiOutcome",
+    outcome: "Outcome",
     used: Findings,
     samples: Sequence[Sample],
     unreadable: Mapping[int, str],

@@ -9,11 +9,11 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from tada.adaptation.state import State
 from tada.federation.ending import Ending
 from tada.federation.messages import Plan, Terms
 from tada.federation.trust import Registry
 from tada.federation.trust.signature import check_package, read_signature
-from tada.federation.updates import State
 from tada.federation.vectors import MAX_SITES
 from tada.package.file import Package
 from tada.runtime.errors import TadaError
@@ -86,7 +86,7 @@ class Checkpoint(BaseModel):
 
     @property
     def state(self) -> State:
-        return State(self.terms.classes if self.terms else (), self.arrays)
+        return self.terms.state(self.arrays) if self.terms else State((), {})
 
     @property
     def has_model(self) -> bool:

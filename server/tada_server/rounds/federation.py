@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 from flwr.serverapp import Grid
 
+from tada.adaptation.state import EVIDENCE, WEIGHT, State
+from tada.adaptation.task import initial_state
 from tada.data.taxonomy import class_key
 from tada.federation import messages as m
 from tada.federation.masking import least_threshold
 from tada.federation.trust import Registry, Roster
-from tada.federation.updates import EVIDENCE, WEIGHT, Arrays, State, aggregate
+from tada.federation.updates import aggregate
 from tada.federation.vectors import (
     AFTER,
     BEFORE,
@@ -24,6 +26,7 @@ from tada.federation.vectors import (
     row_norms,
     unpack,
 )
+from tada.package.file import Arrays
 from tada.runtime.console import progress
 from tada.runtime.errors import TadaError
 from tada.runtime.wording import counted
@@ -82,6 +85,14 @@ class Federation:
         self._saved = resume_or_begin(self._folder, self._config, self._package)
         self._plan = self._saved.plan
         self._roster = Roster.from_pems(self._plan.roster, self._registry.authority)
+        if self._saved.terms:
+            self._fill_state()
+
+    def _fill_state(self) -> None:
+        """The method's initial state, with all that the run has stored, in whichever release."""
+        terms = self._terms
+        initial = initial_state(self._package, terms.classes, self._plan.recipe, noisy=terms.noisy)
+        self._saved.arrays = initial.filled_from(self._saved.state).arrays
 
     def _gather(self) -> None:
         """A new run waits for a quorum however long it takes, and a resumed one for any site."""
@@ -125,7 +136,7 @@ class Federation:
         named = Counter(class_key(n) for reply in answers.replies.values() for n in reply.classes)
         lone = tuple(name for name in classes if named[class_key(name)] == 1)
         self._saved.terms = m.Terms(classes=classes, noisy=noisy, lone=lone)
-        self._saved.arrays = self._package.initial_state(classes, self._plan.recipe).arrays
+        self._fill_state()
         self._saved.save(self._folder)
 
     def _round(self) -> None:

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from tada.adaptation.task import scoring_for
 from tada.package.file import Package
 from tada.report.coordinator import RoundRecord, write_coordinator_results
 from tada.report.results import count_headline, describe_ending
 from tada.runtime.files import Format
-from tada.tasks.scoring import scoring_for
 from tada_server.rounds.checkpoint import MODEL, Checkpoint, Counts, archive
 from tada_server.rounds.status import RoundStatus, Status
 

@@ -1,27 +1,22 @@
 """A round's gradient steps on whole images, at any depth."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from tada.adaptation.network import BACKBONE, Network, Weights, backbone_part
+from tada.adaptation.image_site import ImageSite
 from tada.adaptation.objective import Batch, Objective
-from tada.adaptation.pool import Pool
-from tada.adaptation.roles import Roles
+from tada.adaptation.pseudo_labels import Targets
 from tada.adaptation.steps import endless, take_steps
-from tada.adaptation.teachers import Targets
-from tada.data.sample import UnreadableImage
+from tada.adaptation.weights import BACKBONE, Weights, backbone_part
 from tada.encoders.augment import DRAWS, augment
 from tada.encoders.batches import send
 from tada.encoders.decoding import ahead
-from tada.encoders.embedding import load_pixels
 from tada.equations.ridge import class_balance
 from tada.recipe import Recipe
-
-HEAD = ("class/weight", "class/bias")
 
 
 class _Choice(NamedTuple):
@@ -32,81 +27,78 @@ class _Choice(NamedTuple):
     draws: Tensor | None
 
 
-class Descent:
-    """Adam on the recipe's objective, over one pool."""
+def descend(
+    site: ImageSite,
+    weights: Weights,
+    targets: Targets,
+    recipe: Recipe,
+    round: int,
+    *,
+    labels_only: bool = False,
+) -> Weights:
+    """The weights after a round of Adam on the recipe's losses.
 
-    def __init__(self, network: Network, pool: Pool, roles: Roles, recipe: Recipe) -> None:
-        self._network, self._pool, self._recipe = network, pool, recipe
-        self._objective = Objective(network, roles, recipe)
+    Args:
+        labels_only: Train just the head, on just the labelled images.
+    """
+    objective, deep = Objective(site.source, site.head, recipe), bool(backbone_part(weights))
+    names = [] if recipe.training.fixed_head and not labels_only else ["class/weight", "class/bias"]
+    names += [] if labels_only else [n for n in weights if n.startswith(("adapter/", BACKBONE))]
 
-    def descend(
-        self, weights: Weights, targets: Targets, round: int, *, labels_only: bool
-    ) -> Weights:
-        """The weights after this round's steps.
+    def terms(weights: Weights, generator: torch.Generator) -> Iterator[dict[str, Tensor]]:
+        choices = _choices(site, recipe.training.batch_size, generator, labels_only, deep)
+        loaded = (ahead if deep else map)(partial(_with_pixels, site), choices)
+        for batch in _batches(site, weights, targets, recipe, loaded):
+            yield objective.terms(weights, batch)
 
-        Args:
-            labels_only: Train just the head, on just the labelled images.
-        """
-        training = self._recipe.training
-        top = [] if training.fixed_head and not labels_only else list(HEAD)
-        top += [] if labels_only else [name for name in weights if name.startswith("adapter/")]
-        deep = [] if labels_only else [name for name in weights if name.startswith(BACKBONE)]
+    return take_steps(weights, names, terms, recipe, round, len(site.pool.samples))
 
-        def terms(weights: Weights, generator: torch.Generator) -> Iterator[dict[str, Tensor]]:
-            for batch in self._batches(weights, targets, generator, labels_only):
-                yield self._objective.terms(weights, batch)
 
-        return take_steps(weights, top + deep, terms, self._recipe, round, len(self._pool.samples))
+def _batches(
+    site: ImageSite,
+    weights: Weights,
+    targets: Targets,
+    recipe: Recipe,
+    loaded: Iterator[tuple[_Choice, Tensor | None]],
+) -> Iterator[Batch]:
+    pool, device = site.pool, site.source.device
+    supervision = class_balance(pool.allowed * pool.named[:, None].float())
+    prior = targets.possible.float()
+    if recipe.pseudo_labels.shares == "estimated":
+        prior = targets.probabilities.sum(0)
+    for choice, pixels in loaded:
+        rows = send(choice.rows, device)
+        features = frozen = pool.features[rows]
+        if pixels is not None and choice.draws is not None:
+            images = augment(send(pixels, device) / 255, send(choice.draws, device))
+            features = site.source.trace(weights, images)
+        yield Batch(
+            features,
+            frozen,
+            pool.allowed[rows],
+            supervision[rows],
+            targets.probabilities[rows],
+            targets.certainty[rows],
+            targets.trust[rows],
+            targets.possible,
+            prior / prior.sum(),
+            choice.drawn,
+        )
 
-    def _batches(
-        self, weights: Weights, targets: Targets, generator: torch.Generator, labels_only: bool
-    ) -> Iterator[Batch]:
-        pool, device = self._pool, self._network.device
-        supervision = class_balance(pool.allowed * pool.named[:, None].float())
-        shares = targets.possible.float()
-        if self._recipe.pseudo_labels.shares == "estimated":
-            shares = targets.probabilities.sum(0)
-        deep = bool(backbone_part(weights))
-        choices = self._choices(generator, labels_only=labels_only, augmented=deep)
-        for choice, pixels in (ahead if deep else map)(self._with_pixels, choices):
-            rows = send(choice.rows, device)
-            features = frozen = pool.geometry.features[rows]
-            if pixels is not None and choice.draws is not None:
-                images = augment(send(pixels, device) / 255, send(choice.draws, device))
-                features = self._network.trace(weights, images)
-            yield Batch(
-                features,
-                frozen,
-                pool.allowed[rows],
-                supervision[rows],
-                targets.probabilities[rows],
-                targets.certainty[rows],
-                targets.trust[rows],
-                targets.possible,
-                shares / shares.sum(),
-                choice.drawn,
-            )
 
-    def _choices(
-        self, generator: torch.Generator, *, labels_only: bool, augmented: bool
-    ) -> Iterator[_Choice]:
-        """Images drawn at random, each time with some labelled images added."""
-        pool, size = self._pool, self._recipe.training.batch_size
-        everyone, named = torch.arange(len(pool.samples)), pool.named.nonzero()[:, 0].cpu()
-        free = endless(everyone[:0] if labels_only else everyone, size, generator)
-        chosen = endless(named, size if labels_only else size // 2, generator)
-        for drawn, added in zip(free, chosen, strict=True):
-            rows = torch.cat([drawn, added])
-            draws = 2 * torch.rand(len(rows), DRAWS, generator=generator) - 1 if augmented else None
-            yield _Choice(rows, len(drawn), draws)
+def _choices(
+    site: ImageSite, size: int, generator: torch.Generator, labels_only: bool, augmented: bool
+) -> Iterator[_Choice]:
+    """Images drawn at random, each time with some labelled images added."""
+    everyone, named = torch.arange(len(site.pool.samples)), site.pool.named.nonzero()[:, 0].cpu()
+    free = endless(everyone[:0] if labels_only else everyone, size, generator)
+    chosen = endless(named, size if labels_only else size // 2, generator)
+    for drawn, added in zip(free, chosen, strict=True):
+        rows = torch.cat([drawn, added])
+        draws = 2 * torch.rand(len(rows), DRAWS, generator=generator) - 1 if augmented else None
+        yield _Choice(rows, len(drawn), draws)
 
-    def _with_pixels(self, choice: _Choice) -> tuple[_Choice, Tensor | None]:
-        """Only a backbone that is being trained needs them. The head reads cached features."""
-        if choice.draws is None:
-            return choice, None
-        samples = [self._pool.samples[row] for row in choice.rows.tolist()]
-        loaded = load_pixels(self._network.backbone, samples)
-        for image in loaded:
-            if isinstance(image, UnreadableImage):
-                raise image
-        return choice, torch.from_numpy(np.array(loaded))
+
+def _with_pixels(site: ImageSite, choice: _Choice) -> tuple[_Choice, Tensor | None]:
+    """Only a backbone that is being trained needs them. The head reads cached features."""
+    return choice, None if choice.draws is None else site.pixels(choice.rows)

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tada.adaptation.network import Network, Weights
+from tada.adaptation.network import Network
+from tada.adaptation.weights import Weights
 from tada.data.sample import Sample, UnreadableImage
 from tada.encoders.decoding import content_keys
 from tada.encoders.embedding import Embedding, embed_chunks

@@ -1,37 +1,43 @@
-"""A linear head of the source's, with what the package says about it."""
+"""A site's head, which owns the likelihood. A task with another one overrides what differs."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from tada.equations.laplace import KroneckerPosterior
-from tada.package.file import Package
+from tada.adaptation.pool import Pool, hard
+from tada.adaptation.roles import Roles
+from tada.adaptation.weights import EXCLUDED, Weights, classify, moved
+from tada.equations.ridge import LOGIT_GAP
+
+LABELS_PENALTY = 0.3
+"""The ridge penalty of a fit to a site's own labels."""
 
 
-class FrozenHead:
-    """The standardisation, weights, posterior and gradient statistics of a head, on a device.
+@dataclass(frozen=True)
+class Head:
+    """A linear layer and a softmax over the classes of ``roles``."""
 
-    Args:
-        prefix: How the names of the head's parts start, in a package with several heads.
-    """
+    roles: Roles
 
-    def __init__(self, package: Package, device: torch.device, prefix: str = "") -> None:
-        self.package, self.device, self._prefix = package, device, prefix
-        self.standardisation, self.head = self.part("features"), self.part("head")
-        laplace = self.part("laplace")
-        self.posterior = KroneckerPosterior(**laplace) if laplace else None
+    def logits(self, weights: Weights, adapted: Tensor, possible: Tensor) -> Tensor:
+        """``(rows, classes)``, with all but the ``possible`` classes ruled out."""
+        return classify(weights, adapted).masked_fill(~possible, EXCLUDED)
 
-    def tensors(self, arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
-        return {name: torch.tensor(array, device=self.device) for name, array in arrays.items()}
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.softmax(1)
 
-    def part(self, name: str) -> dict[str, Tensor]:
-        return self.tensors(self.package.part(self._prefix + name))
+    def answers(self, logits: Tensor) -> Tensor:
+        """``(rows, classes)``: 1 at each class that is predicted, and 0 elsewhere."""
+        return hard(logits)
 
-    def standardise(self, features: Tensor) -> Tensor:
-        mean, scale = self.standardisation["mean"], self.standardisation["scale"]
-        return (features.to(self.device) - mean) / scale
+    def losses(self, logits: Tensor, allowed: Tensor) -> Tensor:
+        """Each row's cross-entropy. A label that names a split class is met by any of its parts."""
+        return -logits.log_softmax(1).masked_fill(~allowed, EXCLUDED).logsumexp(1)
 
-    def source_logits(self, features: Tensor) -> Tensor:
-        return torch.addmm(self.head["bias"], features, self.head["weight"].T)
+    def fit(self, pool: Pool, weights: Weights) -> Weights:
+        """``weights`` after a class-balanced ridge regression on the labelled rows' residuals."""
+        if not (rows := pool.labelled).any():
+            return weights
+        residuals = LOGIT_GAP * pool.labels[rows] - classify(weights, pool.features[rows])
+        ridge = pool.geometry.plain_ridge(rows)
+        return moved(weights, *ridge.fit(residuals, pool.label_balance[rows], LABELS_PENALTY))

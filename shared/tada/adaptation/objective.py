@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from tada.adaptation.head import FrozenHead
-from tada.adaptation.network import Weights, adapt, classify
+from tada.adaptation.head import Head
 from tada.adaptation.pool import hard
-from tada.adaptation.roles import EXCLUDED, Roles
+from tada.adaptation.source_head import SourceHead
+from tada.adaptation.weights import Weights, adapt
 from tada.equations import gradients, segmentation, trajectory, ucda
 from tada.recipe import Recipe
 
@@ -21,7 +21,7 @@ class Batch:
         features: What the backbone gives now, standardised.
         frozen: What the frozen backbone gave.
         supervision: Each image's weight in the supervised loss; 0 without a label.
-        shares: ``(classes,)``, what the diversity term aims at.
+        class_prior: ``(classes,)``, what the diversity term aims at.
         drawn: The images after this many were drawn for their labels, and not at random.
     """
 
@@ -33,40 +33,27 @@ class Batch:
     certainty: Tensor
     trust: Tensor
     possible: Tensor
-    shares: Tensor
+    class_prior: Tensor
     drawn: int
 
 
-def _linear(weights: Weights, adapted: Tensor, possible: Tensor) -> Tensor:
-    return classify(weights, adapted).masked_fill(~possible, EXCLUDED)
-
-
 class Objective:
-    """The terms that a recipe weighs, and that the package has the parts for.
+    """The terms that a recipe weighs, and that the package has the parts for."""
 
-    Args:
-        head: From weights, adapted features and the possible classes to logits.
-    """
-
-    def __init__(
-        self,
-        network: FrozenHead,
-        roles: Roles,
-        recipe: Recipe,
-        head: Callable[[Weights, Tensor, Tensor], Tensor] = _linear,
-    ) -> None:
-        self._head = head
-        self._network, self._roles, self._recipe = network, roles, recipe
+    def __init__(self, network: SourceHead, head: Head, recipe: Recipe) -> None:
+        self._network, self._head, self._roles, self._recipe = network, head, head.roles, recipe
         self._source, self._anchor = network.part("source"), network.part("anchor")
         self._weights = recipe.losses.model_dump()
 
     def terms(self, weights: Weights, batch: Batch) -> dict[str, Tensor]:
         """Each term, already multiplied by its weight."""
         adapted = adapt(weights, batch.features)
-        logits = self._head(weights, adapted, batch.possible)
+        logits = self._head.logits(weights, adapted, batch.possible)
         labels, free = batch.targets.argmax(1), slice(batch.drawn)
         terms: dict[str, Callable[[], Tensor]] = {
-            "supervised": lambda: _supervised(logits, batch),
+            "supervised": lambda: _weighted_mean(
+                self._head.losses(logits, batch.allowed), batch.supervision
+            ),
             "dice": lambda: segmentation.dice(logits, batch.targets, batch.trust),
         }
         if batch.drawn:
@@ -75,7 +62,7 @@ class Objective:
                     logits[free], batch.targets[free], batch.trust[free]
                 ),
                 "entropy": lambda: ucda.weighted_entropy(logits[free], batch.certainty[free]),
-                "diversity": lambda: ucda.diversity(logits[free], batch.shares),
+                "diversity": lambda: ucda.diversity(logits[free], batch.class_prior),
                 "consistency": lambda: ucda.asymmetric_consistency(adapted, batch.frozen),
                 "contrastive": lambda: ucda.contrastive(
                     adapted, labels, self._recipe.training.margin
@@ -118,10 +105,8 @@ class Objective:
         return (gaps * counted).sum() / counted.sum().clamp(min=1)
 
 
-def _supervised(logits: Tensor, batch: Batch) -> Tensor:
-    """Cross-entropy of the labels. One that names a split class is met by any of its parts."""
-    likelihood = logits.log_softmax(1).masked_fill(~batch.allowed, EXCLUDED).logsumexp(1)
-    return -(batch.supervision @ likelihood) / batch.supervision.sum().clamp(min=1e-12)
+def _weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    return weights @ values / weights.sum().clamp(min=1e-12)
 
 
 def _moments(part: Weights) -> trajectory.Moments:

@@ -1,14 +1,16 @@
 """A site's training images, as the tensors that adaptation works on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from tada.data.sample import Sample
+from tada.encoders.embedding import patient_numbers
 from tada.equations import laplace
 from tada.equations.calibration import patient_folds
 from tada.equations.familiarity import spread, strangeness
@@ -34,7 +36,7 @@ class Geometry:
     """
 
     def __init__(self, features: Tensor, *, learn_metric: bool) -> None:
-        self.features, self._learn_metric = features, learn_metric
+        self.features, self.learn_metric = features, learn_metric
         self.mean, self.spread = features.mean(0), spread(features)
         self._between: Graph | None = None
 
@@ -47,7 +49,7 @@ class Geometry:
         """
         unit = (self.features - self.mean) / self.spread
         metric = torch.eye(unit.shape[1], device=unit.device)
-        if self._learn_metric:
+        if self.learn_metric:
             scatter = neighbour_scatter(unit, nearest(unit, METRIC_NEIGHBOURS))
             metric += scatter / (SHRINKAGE * scatter.diag().mean()).clamp(min=1e-12)
         root = torch.linalg.cholesky(metric, upper=True)
@@ -117,6 +119,34 @@ class Pool:
     allowed: Tensor
     named: Tensor
 
+    @classmethod
+    def of(
+        cls,
+        samples: Sequence[Sample],
+        features: Tensor,
+        labels: Sequence[str | None],
+        allows: Mapping[str, list[bool]],
+        seen: list[bool],
+        learn_metric: bool = False,
+    ) -> Self:
+        """From each row's label, the classes that each label ``allows``, and those of no label."""
+        allowed = [allows[label] if label else seen for label in labels]
+        return cls(
+            samples,
+            Geometry(features, learn_metric=learn_metric),
+            patient_numbers(samples).to(features.device),
+            features.new_tensor(allowed, dtype=torch.bool),
+            features.new_tensor([bool(label) for label in labels], dtype=torch.bool),
+        )
+
+    @property
+    def features(self) -> Tensor:
+        """``(rows, width)``, standardised."""
+        return self.geometry.features
+
+    def with_features(self, features: Tensor) -> Self:
+        return replace(self, geometry=Geometry(features, learn_metric=self.geometry.learn_metric))
+
     @cached_property
     def labelled(self) -> Tensor:
         """Whether an image's class is known exactly."""
@@ -165,7 +195,7 @@ class Pool:
         fold[labelled] = patient_folds(self.patients[labelled], labels, FOLDS)
         return [fold == index for index in range(int(fold.max()) + 1)]
 
-    def hiding(self, rows: Tensor) -> "Pool":
+    def hiding(self, rows: Tensor) -> Self:
         """The same images, with the labels of ``rows`` taken away."""
         allowed = torch.where(rows[:, None], self.allowed.any(0), self.allowed)
         return replace(self, allowed=allowed, named=self.named & ~rows)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from tada.adaptation.network import BACKBONE, Weights
+from tada.adaptation.weights import BACKBONE, Weights
 from tada.equations import trajectory
 from tada.recipe import Recipe
 from tada.runtime.console import progress

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_serializer
 
+from tada.adaptation.state import NoisySums, State
 from tada.federation.ending import Ending
 from tada.federation.privacy.settings import Privacy
-from tada.federation.updates import State
 from tada.federation.vectors import MAX_SITES, MAX_VALUE
 from tada.recipe import Recipe
 
@@ -81,6 +81,9 @@ class Terms(Message):
     lone: Classes = ()
     """The new classes that only one site named."""
 
+    def state(self, arrays: dict[str, np.ndarray]) -> State:
+        return (NoisySums if self.noisy else State)(self.classes, arrays)
+
 
 class Embed(Request):
     """Answer: :class:`Done`, once the site's images are embedded."""
@@ -93,7 +96,7 @@ class WithState(Request, WithArrays):
 
     @property
     def state(self) -> State:
-        return State(self.terms.classes, self.arrays)
+        return self.terms.state(self.arrays)
 
 
 class Round(WithState):

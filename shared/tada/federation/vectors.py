@@ -11,8 +11,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tada.federation.updates import CLASS_ROWS, Arrays, State, layout
-from tada.tasks.scoring import scoring_for
+from tada.adaptation.state import CLASS_ROWS, State
+from tada.adaptation.task import scoring_for
+from tada.federation.updates import layout
+from tada.package.file import Arrays
 
 Layout = dict[str, tuple[int, ...]]
 

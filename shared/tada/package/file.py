@@ -1,6 +1,6 @@
 """The source package: all that sites get from the source, in one safetensors file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -9,29 +9,20 @@ import numpy as np
 
 from tada.data.taxonomy import Taxonomy
 from tada.encoders.preprocessing import Preprocessing
-from tada.federation.updates import NOISY_SUMS, Arrays, State
-from tada.recipe import Recipe, Task
+from tada.recipe import Recipe
 from tada.runtime.errors import TadaError
 from tada.runtime.files import DamagedFile, Format, digest_of
 from tada.runtime.settings import Settings, validate
 
 FORMAT = Format("package", 1)
 
+Arrays = dict[str, np.ndarray]
+
 _LOADED: "WeakValueDictionary[str, Package]" = WeakValueDictionary()
 """By digest, so that the simulated sites of one process hold one copy between them."""
 
 NO_LIMIT = 1e30
 """In place of a limit that only the source's images, read without noise, could give."""
-
-FOREGROUND = "foreground/"
-"""How the names of the foreground head's arrays start, in a package or a state for nuclei."""
-
-CAUTIOUS = {
-    f"{level}/{name}": f"{level}/cautious_{name}"
-    for level in ("class", "parent")
-    for name in ("weight", "bias")
-}
-"""Where a state for nuclei keeps the type head as it stands without self-training."""
 
 PARTS = {
     "backbone": "the frozen backbone's weights",
@@ -59,7 +50,7 @@ class PackageInfo(Settings):
         epsilon: The package's differential privacy, if it has any.
     """
 
-    task: Task = "classification"
+    task: str = "classification"
     backbone: str
     taps: tuple[int, ...]
     blocks: tuple[tuple[str, ...], ...]
@@ -136,61 +127,3 @@ class Package:
                 f"The package was prepared for {self.info.task}, and the task is {recipe.task}. "
                 f"Set `task: {self.info.task}`, or prepare anew."
             )
-
-    def initial_state(self, classes: Sequence[str], recipe: Recipe) -> State:
-        """The source model over ``classes``, as the state that the first round starts from.
-
-        The parts of a class share its row of the head, and a new class starts from zero. The
-        cautious head is the head as it stands before self-training. ``class/labelled`` becomes 1
-        once some site has labels for a class. ``anchors`` is the log odds that the sites
-        have any of the source's classes that nobody labelled, and ``cohesion`` is how well the
-        predicted classes cluster.
-        """
-        self.check_task(recipe)
-        build = self._nuclei_arrays if self.info.task == "nuclei" else self._classifier_arrays
-        arrays = build(classes, recipe) | {"class/labelled": np.zeros(len(classes))}
-        return State(tuple(classes), {k: v.astype(np.float32) for k, v in arrays.items()})
-
-    def _nuclei_arrays(self, classes: Sequence[str], recipe: Recipe) -> Arrays:
-        """The type head on both levels of the hierarchy, and the foreground head."""
-        types, ground = self.part("head"), self.part(f"{FOREGROUND}head")
-        arrays = {f"parent/{name}": array for name, array in types.items()}
-        arrays |= {f"class/{k}": np.zeros((len(classes), *v.shape[1:])) for k, v in types.items()}
-        arrays |= {CAUTIOUS[name]: array for name, array in arrays.items()}
-        own = {f"class/{name}": array for name, array in ground.items()} | _adapter(ground, recipe)
-        arrays |= {FOREGROUND + name: array for name, array in own.items()}
-        return arrays | _adapter(types, recipe) | {NOISY_SUMS: np.zeros((len(classes), 1))}
-
-    def _classifier_arrays(self, classes: Sequence[str], recipe: Recipe) -> Arrays:
-        head = self.part("head")
-        inherits = np.zeros((len(classes), len(self.taxonomy.source)))
-        for row, name in enumerate(classes):
-            if (parent := self.taxonomy.parent(name)) is not None:
-                inherits[row, parent] = 1
-        inherits /= inherits.sum(0).clip(min=1)
-        weight, bias = inherits @ head["weight"], inherits @ head["bias"]
-        arrays = {
-            "class/weight": weight,
-            "class/bias": bias,
-            "class/cautious_weight": weight,
-            "class/cautious_bias": bias,
-            "anchors": np.zeros(1),
-            "cohesion": np.zeros(1),
-            NOISY_SUMS: np.zeros((len(classes), weight.shape[1] + 1)),
-            **_adapter(head, recipe),
-        }
-        depth, blocks = recipe.training.depth, self.info.blocks
-        for block in () if depth == "head" else blocks if depth == "all" else blocks[-depth:]:
-            arrays |= {f"backbone/{name}": self.arrays[f"backbone/{name}"] for name in block}
-        return arrays
-
-
-def _adapter(head: Arrays, recipe: Recipe) -> Arrays:
-    """The identity, for the features that ``head`` reads."""
-    width, rank = head["weight"].shape[1], recipe.training.adapter_rank
-    down = np.random.default_rng(recipe.seed).normal(size=(rank, width)) / np.sqrt(width)
-    return {
-        "adapter/shift": np.zeros(width),
-        "adapter/down": down,
-        "adapter/up": np.zeros((width, rank)),
-    }

@@ -2,20 +2,17 @@
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from tada.adaptation.network import Weights
 from tada.data import synthetic
 from tada.encoders.augment import DRAWS
 from tada.encoders.backbone import Backbone
 from tada.encoders.embedding import features_of
+from tada.equations.class_sums import means_and_counts, patient_sums
+from tada.equations.noise import gaussian_noise, noise_multiplier
 from tada.equations.ridge import LOGIT_GAP
-from tada.federation.privacy.noise import gaussian_noise, noise_multiplier
 
 PUBLIC_TILES = 128
-COUNT_SHARE = 0.3
-"""How much of a patient's vector of length 1 goes to the count of patients."""
 
 
 def private_head(
@@ -26,7 +23,7 @@ def private_head(
     *,
     epsilon: float,
     delta: float,
-) -> tuple[Weights, Weights]:
+) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """The standardisation and the head, private for adding or removing one patient.
 
     The data is read twice, for its mean and for each class's mean around that. Each time a
@@ -48,24 +45,6 @@ def private_head(
     gain = LOGIT_GAP * weights.sum() / (weights @ lengths)
     head = {"weight": gain * means, "bias": -gain * lengths / 2}
     return {"mean": mean, "scale": scale}, head
-
-
-def clipped(features: Tensor, radius: float) -> Tensor:
-    """The features in units of ``radius``, none longer than 1."""
-    return features / features.norm(dim=1, keepdim=True).clamp(min=radius)
-
-
-def patient_sums(features: Tensor, members: Tensor, patients: Tensor, radius: float) -> Tensor:
-    """``(classes, width + 1)``: clipped features and a count, each patient of length at most 1."""
-    rows = F.pad(clipped(features, radius) * (1 - COUNT_SHARE**2) ** 0.5, (0, 1), value=COUNT_SHARE)
-    return (members / patients.bincount()[patients, None]).T @ rows
-
-
-def means_and_counts(sums: Tensor, radius: float) -> tuple[Tensor, Tensor]:
-    """The mean clipped features and the numbers of patients in :func:`patient_sums`."""
-    counts = sums[:, -1] / COUNT_SHARE
-    features = radius * sums[:, :-1] / (1 - COUNT_SHARE**2) ** 0.5
-    return features / counts.clamp(min=1)[:, None], counts
 
 
 def _noisy_means(

@@ -8,8 +8,8 @@ from tada.runtime.errors import TadaError
 from tada.runtime.files import Format
 
 _FORMAT = Format("package settings", 1)
-_SECTIONS = {"taxonomy", "model", "package", "nuclei"}
-_ALSO_AT_SITES = {"package.energy", "nuclei.pastes", "nuclei.match_stain"}
+_SECTIONS = {"taxonomy", "model", "package", "nuclei", "task_options"}
+_ALSO_AT_SITES = {"package.energy", "nuclei.match_stain"}
 
 
 def preparing_settings(recipe: Recipe, *, given: bool = False) -> dict[str, Any]:

@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from tada.adaptation.network import Weights
 from tada.equations import gradients, laplace, trajectory
 from tada.equations.calibration import fit_temperature, patient_folds
 from tada.equations.ridge import LOGIT_GAP, Ridge, class_balance
@@ -39,7 +38,7 @@ class SourceData:
         return min(max(allowed, 1), settings.max_rank, self.plain.shape[1])
 
 
-def fit_head(data: SourceData, least_penalty: float) -> tuple[Weights, float]:
+def fit_head(data: SourceData, least_penalty: float) -> tuple[dict[str, Tensor], float]:
     """A class-balanced ridge head, and its temperature.
 
     Folds of held-out patients give the temperature, and raise the penalty where classes overlap.
@@ -51,9 +50,9 @@ def fit_head(data: SourceData, least_penalty: float) -> tuple[Weights, float]:
     ridge = Ridge(features.flatten(0, 1), width**0.5 * torch.eye(width))
     folds = patient_folds(data.patients, data.labels, FOLDS)
 
-    def fit(rows: Tensor, penalty: float) -> Weights:
-        say = (balance * rows).repeat(copies) / copies
-        weight, bias = ridge.fit(targets.repeat(copies, 1), say, penalty)
+    def fit(rows: Tensor, penalty: float) -> dict[str, Tensor]:
+        sample_weight = (balance * rows).repeat(copies) / copies
+        weight, bias = ridge.fit(targets.repeat(copies, 1), sample_weight, penalty)
         return {"weight": weight, "bias": bias}
 
     def held_out(penalty: float) -> Tensor:
@@ -71,7 +70,7 @@ def fit_head(data: SourceData, least_penalty: float) -> tuple[Weights, float]:
     )
 
 
-def fit_posterior(data: SourceData, head: Weights, rank: int) -> Weights:
+def fit_posterior(data: SourceData, head: dict[str, Tensor], rank: int) -> dict[str, Tensor]:
     """laplace-torch's Kronecker posterior over the head, with the feature factor cut to ``rank``.
 
     The prior precision maximises the marginal likelihood.
@@ -93,8 +92,8 @@ def fit_posterior(data: SourceData, head: Weights, rank: int) -> Weights:
 
 
 def gradient_statistics(
-    data: SourceData, head: Weights, settings: PackageSettings
-) -> tuple[Weights, Weights]:
+    data: SourceData, head: dict[str, Tensor], settings: PackageSettings
+) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """The source subspace with each class's moments, and the anchor subspace with their average."""
     features, members = data.plain, F.one_hot(data.labels, data.classes).float()
     residuals = gradients.residuals(F.linear(features, **head), data.labels)
@@ -102,7 +101,7 @@ def gradient_statistics(
     rank = data.rank(settings)
     some = slice(None, None, -(-len(features) // GRADIENTS_FOR_SUBSPACE))
 
-    def subspace(sampled: Tensor, rank: int) -> Weights:
+    def subspace(sampled: Tensor, rank: int) -> dict[str, Tensor]:
         if not settings.projection:
             return {}
         basis, spectrum = trajectory.principal_subspace(

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from tada.adaptation.task import scoring_for
 from tada.package.file import Package
 from tada.recipe import Recipe
 from tada.report.page import write_page
 from tada.report.results import RESULTS, Results, compare_counts, count_headline, describe_run
-from tada.tasks.scoring import scoring_for
 
 
 @dataclass(frozen=True)

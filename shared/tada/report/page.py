@@ -13,7 +13,7 @@ from tada.report.results import FEWEST_PATIENTS, RESULTS, Results, scoring_of
 from tada.report.scores import ScoreFolder
 from tada.runtime.files import write_whole
 from tada.runtime.wording import counted
-from tada.tasks.scoring import Scoring
+from tada.scores.scoring import Scoring
 
 LARGEST_MATRIX = 30
 
@@ -47,7 +47,7 @@ def write_page(folder: Path, results: Results, **context: Any) -> None:
     """Fill the template of the results' kind, and write it to ``folder/report.html``."""
     page = _templates.get_template(f"{results['kind']}.html").render(
         results=results,
-        task=results.get("task", "classification"),
+        task=scoring_of(results).template,
         scoring=scoring_of(results),
         palette=charts.colours(results["classes"]),
         **context,

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from tada.adaptation.task import scoring_for
 from tada.federation.ending import Ending
 from tada.recipe import Recipe
 from tada.runtime.files import Format
 from tada.scores import metrics
-from tada.tasks.scoring import IMAGES, Scores, Scoring, scoring_for
+from tada.scores.scoring import IMAGES, Scores, Scoring
 
 RESULTS = Format("results", 1)
 

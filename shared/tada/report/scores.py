@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tada.tasks.scoring import IMAGES, Scoring
+from tada.scores.scoring import IMAGES, Scoring
 
 
 @dataclass(frozen=True)

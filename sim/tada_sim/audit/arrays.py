@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tada.federation.updates import Arrays
+from tada.package.file import Arrays
 
 APPENDED = 2
 """So many values, such as a bias or a count, may follow the features in a row."""

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 from flwr.app import Context, Message
 
+from tada.adaptation.state import State
 from tada.federation import messages as m
 from tada.federation.masking import unmask
-from tada.federation.updates import Arrays, State, aggregate
+from tada.federation.updates import aggregate
 from tada.federation.vectors import round_layout, unpack
 from tada.federation.wire import RECORD, decode
-from tada.package.file import Package
+from tada.package.file import Arrays, Package
 from tada_client.site.folder import Site
 from tada_server.rounds.app import server_app
 from tada_server.rounds.checkpoint import load_package

@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import orth
 
-from tada.federation.updates import Arrays
+from tada.package.file import Arrays
 
 FOLDS = 8
 SHRINKAGES = (0.05, 0.5, 5.0)

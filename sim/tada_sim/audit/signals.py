@@ -14,10 +14,14 @@ import torch
 from scipy.linalg import orth
 from scipy.special import logsumexp, softmax
 
-from tada.adaptation.network import BACKBONE, Network, Weights, adapt, backbone_part, classify
+from tada.adaptation.network import Network
+from tada.adaptation.state import State
+from tada.adaptation.weights import BACKBONE, Weights, adapt, backbone_part, classify
 from tada.data import Sample
 from tada.data.taxonomy import class_key
-from tada.federation.updates import Arrays, State
+from tada.package.file import Arrays
+from tada.recipe import Recipe
+from tada.tasks.classification.source_weights import source_weights
 from tada_sim.audit.arrays import as_vectors
 from tada_sim.audit.observation import Step
 from tada_sim.audit.population import Population
@@ -145,7 +149,8 @@ def round_trials(
     frozen = {name: _features(network, {}, party.samples, cache) for name, party in sites.items()}
 
     def logits_of(state: State, name: str) -> np.ndarray:
-        weights, features = network.tensors(state.arrays), frozen[name]
+        source = source_weights(network.package, state.classes, Recipe())  # Noisy sums hold none.
+        weights, features = network.tensors(source | state.arrays), frozen[name]
         if backbone_part(weights):
             features = _features(network, weights, sites[name].samples, cache)
         return classify(weights, adapt(weights, _tensor(network, features))).double().cpu().numpy()

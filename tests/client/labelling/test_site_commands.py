@@ -10,12 +10,12 @@ import pytest
 from conftest import TINY
 from typer.testing import CliRunner
 
+from tada.adaptation.task import current_model
 from tada.data import synthetic
 from tada.data.images.loading import content_key
 from tada.data.tables.edits import read_labels, write_labels
 from tada.runtime.errors import TadaError
 from tada.runtime.supervision import exclusive
-from tada.tasks.classification.inference import current_model
 from tada_client.cli import app
 from tada_client.labelling.session import Session
 from tada_client.site.folder import Site

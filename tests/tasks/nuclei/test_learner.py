@@ -10,21 +10,22 @@ from PIL import Image
 from sites import federate
 
 from tada import TadaError
+from tada.adaptation.learner import Learner
+from tada.adaptation.task import initial_state, load_model
 from tada.data import read_samples
 from tada.nuclei import synthetic
 from tada.recipe import Recipe
 from tada.runtime.settings import validate
 from tada.tasks.classification.prepare import prepare
-from tada.tasks.nuclei import guard, stain
+from tada.tasks.nuclei import methods, stain
 from tada.tasks.nuclei.fields import load_pixels
 from tada.tasks.nuclei.model import segmenter_of
 from tada.tasks.nuclei.network import Body
 from tada.tasks.nuclei.survey import Survey
-from tada.tasks.registry import learner_for, load_model
 from tada_sim.folders import source_samples
 from tada_sim.scenario import load_scenario
 
-QUICK = ("nuclei.source_steps=60", "nuclei.pastes=2", "training={steps: 3, batch_size: 32}")
+QUICK = ("nuclei.source_steps=60", "training={steps: 3, batch_size: 32}")
 
 
 class World:
@@ -47,8 +48,8 @@ class World:
 
     def learner(self, samples, *overrides, package=None, classes=synthetic.CLASSES, **options):
         package, recipe = package or self.package, self.recipe(*overrides)
-        learner = learner_for(package, samples, recipe, classes, **options)
-        return learner, package.initial_state(classes, recipe)
+        learner = Learner(package, samples, recipe, classes, **options)
+        return learner, initial_state(package, classes, recipe)
 
 
 @pytest.fixture(scope="module")
@@ -95,10 +96,10 @@ def test_an_update_repeats_and_ignores_the_test_rows(world):
     "change",
     [
         *(f"losses.{term}=0" for term in ("dice", "pseudo_label", "cross_domain", "cross_class")),
-        *("pseudo_labels.laplace=false", "nuclei.pastes=0", "nuclei.match_stain=false"),
+        *("pseudo_labels.laplace=false", "nuclei.match_stain=false"),
     ],
 )
-def test_each_part_of_the_method_has_a_say(world, change):
+def test_each_part_of_the_method_matters(world, change):
     samples = world.sites[0][:4]
     assert not same(second_update(world, samples), second_update(world, samples, change))
 
@@ -133,7 +134,7 @@ def test_images_of_a_withheld_class_have_no_part_in_an_update(world):
     assert learner.site_model(state).weights["possible"].all()
 
 
-def test_copies_are_not_counted_as_evidence(world):
+def test_each_annotated_nucleus_is_evidence_once(world):
     learner, state = world.learner(world.sites[0][:3])
     update = learner.train(state, 1)
     annotated = [sum(name in s.labels for s in world.sites[0][:3]) for name in synthetic.CLASSES]
@@ -193,15 +194,13 @@ def test_the_guard_undoes_a_collapse_and_a_drift(world):
 
 
 def test_held_out_nuclei_overrule_harmful_steps(world, monkeypatch):
-    learner, _ = world.learner(world.sites[0])
+    learner, _ = world.learner(world.sites[0], "rounds=1")
     swapped = torch.tensor([0, 2, 1])
-    monkeypatch.setattr(guard, "SHRUNK", 0)
+    monkeypatch.setattr(methods, "SHRUNK", 0)
     monkeypatch.setattr(
-        guard.NucleiTrainer,
-        "self_train",
-        lambda self, weights, round: (
-            weights | {"class/weight": weights["class/cautious_weight"][swapped]}
-        ),
+        methods.NucleiSite,
+        "descend",
+        lambda self, weights, *_: weights | {"class/weight": weights["class/weight"][swapped]},
     )
     decision = learner.site_model(None).decision
     assert decision.chosen == "labels-only"
@@ -251,7 +250,7 @@ def test_differential_privacy_and_another_task_are_refused(world):
     with pytest.raises(TadaError, match="not available for nuclei"):
         learner.patient_summands(state)
     with pytest.raises(TadaError, match="prepared for nuclei"):
-        learner_for(world.package, world.sites[0], Recipe(), synthetic.CLASSES)
+        Learner(world.package, world.sites[0], Recipe(), synthetic.CLASSES)
 
 
 @pytest.mark.parametrize("key", ["method=shot", "training.depth=all", "package.epsilon=1"])

@@ -12,7 +12,7 @@ from tada.data.masks.instances import Nuclei
 from tada.data.taxonomy import Taxonomy
 from tada.equations import segmentation
 from tada.nuclei import synthetic
-from tada.tasks.nuclei import features, pasting
+from tada.tasks.nuclei import features
 from tada.tasks.nuclei.hierarchy import type_logits
 from tada.tasks.nuclei.maps import distance_maps, separate
 from tada.tasks.nuclei.metrics import match
@@ -100,16 +100,3 @@ def test_parts_share_their_parents_probability_whatever_their_rows():
     found = type_logits(roles, weights, x, torch.tensor([True, True, False, True])).softmax(1)
     parents = F.linear(x, weights["parent/weight"], weights["parent/bias"]).softmax(1)
     assert torch.allclose(found @ roles.kinship, parents, atol=1e-5) and not found[:, 2].any()
-
-
-def test_pasting_carries_the_nucleus_and_keeps_the_host_elsewhere():
-    mask = discs((3, 46)) > 0  # In the corner of an image that is smaller than a cut-out.
-    pixels = np.where(mask[..., None], 10, 100).repeat(3, 2).astype(np.uint8)
-    host = pasting.host(np.full((30, 30, 3), 200, np.uint8))
-    sheets = list(
-        pasting.sheets([pasting.Cutout.of(pixels, mask, 5)], [host], 20, np.random.default_rng(0))
-    )
-    assert [rows for *_, rows in sheets] == [[5] * 16, [5] * 4]
-    sheet, instances, _ = sheets[1]
-    assert np.bincount(instances.ravel())[1:].tolist() == [mask.sum()] * 4
-    assert (sheet[instances > 0] == 10).all() and (sheet[pasting.BOX :] == 200).all()

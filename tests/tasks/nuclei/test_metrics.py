@@ -13,7 +13,7 @@ from tada.report.page import write_page
 from tada.report.results import compare, describe_run
 from tada.tasks.nuclei.findings import Findings
 from tada.tasks.nuclei.metrics import Matches, class_scores, overall_scores
-from tada.tasks.scoring import NUCLEI
+from tada.tasks.nuclei.scoring import NUCLEI
 from tada_client.outgoing.policy import Policy
 
 

@@ -1,20 +1,20 @@
 """A site's model in files that stand alone: safetensors for TADA, and ONNX for any runtime."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from tada.adaptation.network import Network
-from tada.adaptation.site_model import Calibration, Decision, SiteModel
+from tada.adaptation.site_model import SiteModel
+from tada.adaptation.task import task_for
 from tada.encoders.onnx import onnx_runtime, traced
 from tada.package.file import Package, PackageInfo
 from tada.runtime.errors import TadaError
-from tada.runtime.files import Format, replacing
+from tada.runtime.files import Format, digest_of, replacing
 from tada.runtime.settings import validate
+from tada.tasks.classification.model import Classifier
 
 FORMAT = Format("exported model", 1)
 
@@ -25,7 +25,7 @@ _FROM_PACKAGE = ("backbone/", "features/")
 _ONNX_BYTES = 2 * 10**9
 
 
-def describe(model: SiteModel) -> dict[str, Any]:
+def describe(model: Classifier) -> dict[str, Any]:
     """What a caller needs to feed the model and to read its answer."""
     preprocessing = model.preprocessing
     return {
@@ -42,36 +42,26 @@ def describe(model: SiteModel) -> dict[str, Any]:
     }
 
 
-def write_safetensors(model: SiteModel, path: Path) -> None:
+def write_safetensors(model: Classifier, path: Path) -> None:
     """Every weight that predicting needs, without the source's head and gradient statistics."""
     package = model.package
     arrays = {k: v for k, v in package.arrays.items() if k.startswith(_FROM_PACKAGE)}
-    arrays |= {name: tensor.cpu().numpy() for name, tensor in model.weights.items()}
-    fields = {
-        **describe(model),
-        "package": package.digest,
-        "info": package.info.model_dump(mode="json"),
-        "calibration": asdict(model.calibration),
-        "decision": asdict(model.decision),
-    }
-    FORMAT.write_arrays(path, arrays, fields)
+    own, fields = model.stored()
+    fields |= describe(model) | {"info": package.info.model_dump(mode="json")}
+    FORMAT.write_arrays(path, arrays | own, fields)
 
 
 def read_safetensors(path: Path, device: str = "auto") -> SiteModel:
+    """The exported file stands in for the package, since it holds the backbone as it was tuned."""
     arrays, fields = FORMAT.read_arrays(path)
     frozen = {name: arrays.pop(name) for name in list(arrays) if name.startswith(_FROM_PACKAGE)}
-    info = validate(PackageInfo, fields["info"], place=str(path))
-    network = Network(Package(info, frozen, fields["package"]), device)
-    return SiteModel(
-        network,
-        tuple(fields["classes"]),
-        network.tensors(arrays),
-        Calibration(**fields["calibration"]),
-        Decision(**fields["decision"]),
+    package = Package(
+        validate(PackageInfo, fields["info"], place=str(path)), frozen, digest_of(path)
     )
+    return task_for(package.info.task).model().of(package, arrays, fields, device)
 
 
-def write_onnx(model: SiteModel, path: Path, pixels: np.ndarray) -> float:
+def write_onnx(model: Classifier, path: Path, pixels: np.ndarray) -> float:
     """Export a model on the CPU, and keep the file only if ONNX Runtime agrees with it.
 
     Args:
@@ -80,7 +70,7 @@ def write_onnx(model: SiteModel, path: Path, pixels: np.ndarray) -> float:
     Returns:
         The largest difference between two probabilities.
     """
-    runtime, module = onnx_runtime(), model.module()
+    runtime, module = onnx_runtime(), model.module
     if sum(tensor.nbytes for tensor in module.state_dict().values()) > _ONNX_BYTES:
         raise TadaError("This model is over ONNX's 2 GB for one file. Export it with --no-onnx.")
     images = model.network.backbone.normalise(torch.from_numpy(pixels) / 255)

@@ -1,30 +1,16 @@
-"""A site's model on images that it has not cached."""
+"""A site's classifier on images that it has not cached."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
 
+from tada.adaptation.features import Features
 from tada.data.sample import Sample, UnreadableImage
 from tada.runtime.errors import TadaError
 from tada.scores.predictions import Predictions
-from tada.tasks.registry import AnyModel, load_model
-
-if TYPE_CHECKING:
-    from tada.adaptation.site_model import SiteModel
-
-
-def current_model(site: Path, device: str = "auto") -> AnyModel:
-    """The model that the site folder uses now."""
-    path = site / "models" / "current.safetensors"
-    if not path.exists():
-        raise TadaError(
-            f"{site} has no model yet. Take part in a run, or adapt with `tada-client adapt`."
-        )
-    return load_model(path, site / "packages", device)
+from tada.tasks.classification.model import Classifier
 
 
 def predict_samples(
-    model: "SiteModel", samples: Sequence[Sample]
+    model: Classifier, samples: Sequence[Sample]
 ) -> tuple[Predictions, dict[int, str]]:
     """Stream the images through the model, so that memory does not grow with their pixels.
 
@@ -34,10 +20,8 @@ def predict_samples(
     Raises:
         TadaError: If none could be read.
     """
-    from tada.adaptation.features import Features
-
     features = Features(model.network, model.weights, samples, cache=None)
-    predictions = model.judge_all(features)
+    predictions = model.predict_features(features)
     unreadable = {
         row: str(UnreadableImage(samples[row].path, cause))
         for row, cause in features.unreadable.items()

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tada.adaptation.network import Weights
+from tada.adaptation.weights import Weights
 from tada.data.sample import Sample
 from tada.data.taxonomy import Taxonomy, class_key
 from tada.encoders.backbone import Backbone

@@ -12,7 +12,7 @@ from PIL import Image
 from timm.models import VisionTransformer
 from torch import nn
 
-from tada.adaptation.network import Weights
+from tada.adaptation.weights import Weights
 from tada.data.images.loading import load_image
 from tada.data.sample import Sample, UnreadableImage
 from tada.encoders.backbone import Backbone, create_model, default_config

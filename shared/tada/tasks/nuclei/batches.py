@@ -6,23 +6,23 @@ import torch
 from torch import Tensor
 
 from tada.adaptation.objective import Batch
-from tada.adaptation.pool import hard
-from tada.adaptation.roles import EXCLUDED
+from tada.adaptation.pool import Pool, hard
 from tada.adaptation.steps import endless
+from tada.adaptation.weights import EXCLUDED
 from tada.equations import laplace
 from tada.equations.ridge import class_balance
 from tada.recipe import Recipe
 from tada.tasks.nuclei.fitting import BALANCE
-from tada.tasks.nuclei.pool import PixelPool
 
 
-def pseudo_labels(pool: PixelPool, logits: Tensor) -> Tensor:
+def pseudo_labels(rows: Pool, logits: Tensor) -> Tensor:
     """One-hot: each row's annotation, or the likeliest class that its annotation allows."""
-    return hard(logits + 2 * EXCLUDED * ~pool.rows.allowed)
+    return hard(logits + 2 * EXCLUDED * ~rows.allowed)
 
 
 def pixel_batches(
-    pool: PixelPool,
+    rows: Pool,
+    pixels: Tensor,
     logits: Tensor,
     pixel_logits: Tensor,
     posterior: laplace.KroneckerPosterior,
@@ -38,23 +38,24 @@ def pixel_batches(
     posterior gives that label more than the threshold.
 
     Args:
+        pixels: ``(rows, pixels, width)``, the features of some pixels of each row.
         logits: ``(rows, classes)``, the teacher's.
         pixel_logits: ``(rows, pixels, classes)``, likewise.
         supervised: If False, annotations only stand in for pseudo-labels.
     """
-    rows, settings, size = pool.rows, recipe.pseudo_labels, recipe.training.batch_size
-    targets, possible = pseudo_labels(pool, logits), (logits > EXCLUDED).any(0)
+    settings, size = recipe.pseudo_labels, recipe.training.batch_size
+    targets, possible = pseudo_labels(rows, logits), (logits > EXCLUDED).any(0)
     taught_by = rows.named & supervised
-    real, named = (mask.nonzero()[:, 0].cpu() for mask in (~pool.pasted, taught_by))
-    free = endless(real[:0] if labels_only else real, size, generator)
+    every, named = torch.arange(len(logits)), taught_by.nonzero()[:, 0].cpu()
+    free = endless(every[:0] if labels_only else every, size, generator)
     chosen = endless(named, size if labels_only else size // 2, generator)
     supervision = class_balance(rows.allowed * taught_by[:, None].float(), BALANCE)
-    shares = targets[real].sum(0) if settings.shares == "estimated" else possible.float()
+    prior = targets.sum(0) if settings.shares == "estimated" else possible.float()
     noise = torch.randn(settings.draws, len(possible), generator=generator).to(logits)
     for drawn, added in zip(free, chosen, strict=True):
         at = torch.cat([drawn, added])
-        pixel = torch.randint(pool.pixels.shape[1], at.shape, generator=generator)
-        features, taught = pool.pixels[at, pixel], pixel_logits[at, pixel]
+        pixel = torch.randint(pixels.shape[1], at.shape, generator=generator)
+        features, taught = pixels[at, pixel], pixel_logits[at, pixel]
         predictive = taught.softmax(1)
         certainty = torch.ones_like(predictive[:, 0])
         if settings.laplace:
@@ -72,6 +73,6 @@ def pixel_batches(
             certainty,
             torch.where(rows.labelled[at], 1, certainty * passes),
             possible,
-            shares / shares.sum(),
+            prior / prior.sum(),
             len(drawn),
         )

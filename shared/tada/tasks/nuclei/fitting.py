@@ -1,21 +1,18 @@
-"""The type head in closed form: the least change that mends its errors on annotated nuclei."""
+"""The type head in closed form: ridge regression on its residuals at the annotated nuclei."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tada.adaptation.network import Weights, adapt, classify
+from tada.adaptation.pool import Pool
 from tada.adaptation.roles import Roles
+from tada.adaptation.weights import Weights, adapt, classify
 from tada.equations.ridge import LOGIT_GAP, Ridge
 from tada.tasks.nuclei.hierarchy import lineage, parent_logits
-from tada.tasks.nuclei.pool import PixelPool
 
 PENALTY = 0.12
 """Times the root of the nuclei's weight. Many nuclei come from few patients, so the usual constant
 penalty would fit those patients too closely."""
-
-COPIES = 0.5
-"""What a nucleus's copies weigh together. They lack its surroundings, which tell of its class."""
 
 BALANCE = 0.5
 """An annotated nucleus's weight falls with the size of its class to this power."""
@@ -31,37 +28,34 @@ RELEASES, RESEMBLANCE = 3, 0.6
 so many passes, if a fit raises them by this share of what it raises the annotated ones."""
 
 
-def fit_annotations(pool: PixelPool, roles: Roles, weights: Weights, copies: int) -> Weights:
-    """``weights`` with both levels of the head fitted.
-
-    Args:
-        copies: How often a nucleus is pasted.
-    """
-    adapted, rows = adapt(weights, pool.features), pool.rows
-    say = rows.named * torch.where(pool.pasted, COPIES / max(copies, 1), 1)
+def fit_annotations(rows: Pool, roles: Roles, weights: Weights) -> Weights:
+    """``weights`` with both levels of the head fitted."""
+    adapted, sample_weight = adapt(weights, rows.features), rows.named.float()
     own = classify(weights, adapted)
     change = torch.zeros_like(F.pad(weights["class/weight"], (0, 1)))
     for family in roles.kinship.T.bool() & rows.labelled_classes:
         if family.sum() > 1:
             labels = rows.labels[:, family]
             errors = LOGIT_GAP * labels - own[:, family]
-            change[family] = _fit(adapted, errors, _balanced(labels, say))
+            change[family] = _fit(adapted, errors, _balanced(labels, sample_weight))
 
     families = (rows.allowed.float() @ lineage(roles) > 0) & rows.named[:, None]
     known = torch.cat([roles.kinship.any(0), rows.labelled_classes & ~roles.inherited])
     logits = torch.cat([parent_logits(weights, adapted), own], 1)
     errors = (LOGIT_GAP * families - logits) * rows.named[:, None]
-    say = _balanced(families.float(), say)
-    holders = (~rows.named & ~pool.pasted).nonzero()[:, 0]
+    sample_weight = _balanced(families.float(), sample_weight)
+    holders = (~rows.named).nonzero()[:, 0]
     holders = holders[:: len(holders) // HOLDERS + 1]
     fresh = families & F.pad(~roles.inherited, (roles.kinship.shape[1], 0))
     hold = LOOSE_HOLD if fresh.any() else HOLD
-    say[holders] = (hold * say.sum() / max(len(holders), 1)).clamp(max=1)
+    sample_weight[holders] = (hold * sample_weight.sum() / max(len(holders), 1)).clamp(max=1)
     top = torch.zeros_like(change[:1]).repeat(len(known), 1)
-    top[known] = _fit(adapted, errors[:, known], say)
+    top[known] = _fit(adapted, errors[:, known], sample_weight)
     for _ in range(RELEASES if fresh.any() else 0):
-        say[holders[_resembling(F.linear(adapted, top[:, :-1], top[:, -1]), fresh)[holders]]] = 0
-        top[known] = _fit(adapted, errors[:, known], say)
+        sample_weight[
+            holders[_resembling(F.linear(adapted, top[:, :-1], top[:, -1]), fresh)[holders]]
+        ] = 0
+        top[known] = _fit(adapted, errors[:, known], sample_weight)
     parents, new = top.split([roles.kinship.shape[1], len(change)])
     return weights | {
         f"{level}/{name}": weights[f"{level}/{name}"] + part
@@ -76,17 +70,19 @@ def _resembling(rises: Tensor, members: Tensor) -> Tensor:
     return ((rises > RESEMBLANCE * usual) & members.any(0)).any(1)
 
 
-def _balanced(labels: Tensor, say: Tensor) -> Tensor:
-    """``say`` for the rows that have one of these labels, with the same sum."""
-    say = say * labels.sum(1)
-    balanced = say * (labels @ (say @ labels).clamp(min=1e-6) ** -BALANCE)
-    return balanced * say.sum() / balanced.sum().clamp(min=1e-12)
+def _balanced(labels: Tensor, sample_weight: Tensor) -> Tensor:
+    """``sample_weight`` for the rows that have one of these labels, with the same sum."""
+    sample_weight = sample_weight * labels.sum(1)
+    balanced = sample_weight * (labels @ (sample_weight @ labels).clamp(min=1e-6) ** -BALANCE)
+    return balanced * sample_weight.sum() / balanced.sum().clamp(min=1e-12)
 
 
-def _fit(features: Tensor, errors: Tensor, say: Tensor) -> Tensor:
+def _fit(features: Tensor, errors: Tensor, sample_weight: Tensor) -> Tensor:
     """``(classes, width + 1)``: weights and bias, for errors less what all classes share."""
-    rows, width = say > 0, features.shape[1]
+    rows, width = sample_weight > 0, features.shape[1]
     root = width**0.5 * torch.eye(width, device=features.device)
-    ridge = Ridge(features[rows], root, say @ features / say.sum())
+    ridge = Ridge(features[rows], root, sample_weight @ features / sample_weight.sum())
     errors = errors[rows] - errors[rows].mean(1, keepdim=True)
-    return torch.column_stack(ridge.fit(errors, say[rows], PENALTY * float(say.sum()) ** 0.5))
+    return torch.column_stack(
+        ridge.fit(errors, sample_weight[rows], PENALTY * float(sample_weight.sum()) ** 0.5)
+    )

@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tada.adaptation.network import Weights, classify
-from tada.adaptation.roles import EXCLUDED, Roles
+from tada.adaptation.roles import Roles
+from tada.adaptation.weights import EXCLUDED, Weights, classify
+from tada.tasks.nuclei.source_weights import FOREGROUND
 
 HEAD = ("class/weight", "class/bias", "parent/weight", "parent/bias")
 """``parent/`` has a row for each source class, and ``class/`` for each part and new class."""
@@ -29,3 +30,8 @@ def type_logits(roles: Roles, weights: Weights, adapted: Tensor, possible: Tenso
 def lineage(roles: Roles) -> Tensor:
     """``(classes, source classes + classes)``: 1 at a class's parent, or without one at itself."""
     return torch.cat([roles.kinship, (~roles.inherited).float().diag()], 1)
+
+
+def foreground_part(weights: Weights) -> Weights:
+    """The foreground head and its adapter, under the names that any head has."""
+    return {k.removeprefix(FOREGROUND): v for k, v in weights.items() if k.startswith(FOREGROUND)}

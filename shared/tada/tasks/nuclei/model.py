@@ -1,33 +1,26 @@
 """A package's network for nuclei, and the model that a site keeps."""
 
-from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
-from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-from tada.adaptation.head import FrozenHead
-from tada.adaptation.network import Weights, adapt, classify
 from tada.adaptation.roles import Roles
-from tada.adaptation.site_model import Decision
+from tada.adaptation.site_model import UNADAPTED, SiteModel
+from tada.adaptation.source_head import SourceHead
+from tada.adaptation.weights import Weights, adapt, classify
 from tada.data.masks.instances import Nuclei
 from tada.encoders.device import pick_device
-from tada.encoders.preprocessing import Preprocessing
-from tada.package.file import FOREGROUND, Package
+from tada.package.file import Package
 from tada.recipe import Recipe
 from tada.tasks.nuclei import stain
 from tada.tasks.nuclei.features import View
-from tada.tasks.nuclei.hierarchy import type_logits
+from tada.tasks.nuclei.hierarchy import foreground_part, type_logits
 from tada.tasks.nuclei.maps import separate
 from tada.tasks.nuclei.network import Body
-from tada.tasks.registry import NUCLEI_MODEL
-
-
-def foreground_part(weights: Weights) -> Weights:
-    """The foreground head and its adapter, under the names that any head has."""
-    return {k.removeprefix(FOREGROUND): v for k, v in weights.items() if k.startswith(FOREGROUND)}
+from tada.tasks.nuclei.source_weights import FOREGROUND, source_weights
 
 
 class FrozenNetwork:
@@ -35,16 +28,16 @@ class FrozenNetwork:
 
     def __init__(self, package: Package, device: str = "auto") -> None:
         self.package, self.device = package, pick_device(device)
-        self.types = FrozenHead(package, self.device)
-        self.foreground = FrozenHead(package, self.device, FOREGROUND)
+        self.types = SourceHead(package, self.device)
+        self.foreground = SourceHead(package, self.device, FOREGROUND)
         self._distances = self.types.part("distances")
         stages, width = len(package.info.taps), self._distances["weight"].shape[1]
         self.body = Body(package.info.backbone, stages, width, pretrained=False)
         self.body.load_state_dict(self.types.part("backbone"))
         self.body.to(self.device).eval().requires_grad_(False)
 
-    def initial_weights(self, classes: tuple[str, ...], recipe: Recipe) -> Weights:
-        return self.types.tensors(self.package.initial_state(classes, recipe).arrays)
+    def source_weights(self, classes: tuple[str, ...], recipe: Recipe) -> Weights:
+        return self.types.tensors(source_weights(self.package, classes, recipe))
 
     def outline(self, view: View, weights: Weights) -> np.ndarray:
         """The nuclei of an image, numbered from 1."""
@@ -60,49 +53,25 @@ def segmenter_of(package: Package, device: str) -> FrozenNetwork:
     return FrozenNetwork(package, device)
 
 
-@dataclass(frozen=True, eq=False)
-class NucleiModel:
+class NucleiModel(SiteModel):
     """A package's network with a site's heads.
 
     Among the ``weights``, ``possible`` marks the classes that it predicts, and ``stain`` has the
     factors on an image's haematoxylin and eosin.
     """
 
-    segmenter: FrozenNetwork
-    classes: tuple[str, ...]
-    weights: Weights
-    decision: Decision
-
     @classmethod
-    def source_only(cls, package: Package, device: str = "auto") -> "NucleiModel":
-        """The source's model as it is. The parts of a class share its probability equally."""
+    def source_only(cls, package: Package, device: str = "auto") -> Self:
+        """The parts of a class divide its probability equally."""
         segmenter, classes = segmenter_of(package, device), package.taxonomy.leaves
-        weights = segmenter.initial_weights(classes, Recipe(task="nuclei"))
+        weights = segmenter.source_weights(classes, Recipe())
         weights["possible"] = torch.ones_like(weights["class/bias"])
         weights |= segmenter.types.tensors({"stain": stain.UNCHANGED})
-        decision = Decision("source-only", "This is the source's model, not adapted.")
-        return cls(segmenter, classes, weights, decision)
+        return cls(package, device, classes, weights, UNADAPTED)
 
-    @classmethod
-    def load(cls, path: Path, packages: Path, device: str = "auto") -> "NucleiModel":
-        """Read a model, and from the folder ``packages`` the package that it builds on."""
-        arrays, fields = NUCLEI_MODEL.read_arrays(path)
-        segmenter = segmenter_of(Package.under(path, packages, fields["package"]), device)
-        weights = segmenter.types.tensors(arrays)
-        return cls(segmenter, tuple(fields["classes"]), weights, Decision(**fields["decision"]))
-
-    def save(self, path: Path) -> None:
-        fields = {"package": self.package.digest, "classes": self.classes}
-        arrays = {name: tensor.cpu().numpy() for name, tensor in self.weights.items()}
-        NUCLEI_MODEL.write_arrays(path, arrays, fields | {"decision": asdict(self.decision)})
-
-    @property
-    def package(self) -> Package:
-        return self.segmenter.package
-
-    @property
-    def preprocessing(self) -> Preprocessing:
-        return self.package.preprocessing
+    @cached_property
+    def segmenter(self) -> FrozenNetwork:
+        return segmenter_of(self.package, self.device)
 
     @torch.no_grad()
     def segment(self, pixels: np.ndarray) -> Nuclei:

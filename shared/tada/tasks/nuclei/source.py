@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tada.adaptation.network import Weights
+from tada.adaptation.weights import Weights
 from tada.data.masks.instances import Nuclei
 from tada.data.sample import Sample, UnreadableImage
 from tada.encoders.backbone import default_config
@@ -17,7 +17,7 @@ from tada.encoders.embedding import list_unreadable, patient_numbers
 from tada.encoders.preprocessing import Preprocessing
 from tada.equations.familiarity import spread
 from tada.package import statistics
-from tada.package.file import FOREGROUND, Package, PackageInfo
+from tada.package.file import Package, PackageInfo
 from tada.recipe import Recipe
 from tada.runtime.console import progress
 from tada.runtime.errors import TadaError
@@ -32,6 +32,7 @@ from tada.tasks.nuclei.features import PIXELS, SHAPES, View, random_places
 from tada.tasks.nuclei.fields import load_field
 from tada.tasks.nuclei.network import Body, Heads
 from tada.tasks.nuclei.source_training import Annotated, train
+from tada.tasks.nuclei.source_weights import FOREGROUND
 from tada.tasks.nuclei.views import pieces, restained_image
 
 TILE = 256

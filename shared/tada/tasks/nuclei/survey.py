@@ -12,7 +12,7 @@ from tada.data.masks.instances import Nuclei
 from tada.data.sample import Sample, UnreadableImage
 from tada.recipe import Recipe
 from tada.runtime.console import progress
-from tada.tasks.nuclei import pasting, stain
+from tada.tasks.nuclei import stain
 from tada.tasks.nuclei.features import PIXELS, View, random_places
 from tada.tasks.nuclei.fields import load_field, load_pixels
 from tada.tasks.nuclei.model import FrozenNetwork
@@ -28,7 +28,9 @@ KEPT_PIXELS = 4
 GROUND_PIXELS = 64
 """From anywhere in each piece of an image, for the foreground head."""
 
-PASTED_PER_CLASS, HOSTS = 32, 16
+LEAST_PER_CLASS = 32
+"""Annotated images are read, however many there were, until each class has so many nuclei."""
+
 NUCLEUS, BACKGROUND = "nucleus", "background"
 
 
@@ -55,7 +57,7 @@ class Rows:
 
 
 class Survey:
-    """The nuclei and pixels of some training images. The last ``pasted`` nuclei are copies.
+    """The nuclei and pixels of some training images.
 
     Annotated nuclei keep their outlines. Elsewhere the source's model finds them.
 
@@ -67,10 +69,8 @@ class Survey:
         self.nuclei, self.ground = Rows(), Rows()
         self.unreadable: dict[Sample, str] = {}
         self._segmenter, self._rng = segmenter, np.random.default_rng(recipe.seed)
-        self._weights = segmenter.initial_weights(segmenter.package.taxonomy.leaves, recipe)
+        self._weights = segmenter.source_weights(segmenter.package.taxonomy.leaves, recipe)
         self._counts: Counter[str | None] = Counter()
-        self._cutouts: list[pasting.Cutout] = []
-        self._hosts: list[np.ndarray] = []
         self._searched, self.stain = 0, stain.UNCHANGED
         if recipe.nuclei.match_stain:
             own = stain.strengths(self._some_images(samples), self._rng)
@@ -80,9 +80,6 @@ class Survey:
                 if self._has_room(sample):
                     self._read(sample)
                 advance(1)
-        original = len(self.nuclei.labels)
-        self._paste(recipe.nuclei.pastes)
-        self.pasted = len(self.nuclei.labels) - original
 
     def _some_images(self, samples: Sequence[Sample]) -> Iterator[np.ndarray]:
         for row in self._rng.permutation(len(samples))[: stain.MEASURED_IMAGES]:
@@ -98,7 +95,7 @@ class Survey:
         )
 
     def _has_room(self, sample: Sample) -> bool:
-        if any(self._counts[label] < PASTED_PER_CLASS for label in sample.labels):
+        if any(self._counts[label] < LEAST_PER_CLASS for label in sample.labels):
             return True
         if sample.labels:
             return self._counts.total() - self._counts[None] < MOST_NUCLEI
@@ -115,17 +112,11 @@ class Survey:
             piece = stain.scaled(given, self.stain)
             if annotated.known.any() or self._counts[None] < MOST_NUCLEI:
                 self._examine(sample, piece, annotated)
-            if not annotated.count or not self._hosts:
-                self._hosts = [*self._hosts, pasting.host(piece)][-HOSTS:]
         self._searched += nothing.size * (not sample.labels)
 
     def _examine(self, sample: Sample, pixels: np.ndarray, annotated: Nuclei) -> None:
-        view, taxonomy = View(self._segmenter.body, pixels), self._segmenter.package.taxonomy
-        for index, label in enumerate(annotated.labels):
-            if label and label not in taxonomy.source and self._counts[label] < PASTED_PER_CLASS:
-                row, mask = len(self.nuclei.labels) + index, annotated.instances == index + 1
-                self._cutouts.append(pasting.Cutout.of(pixels, mask, row))
-            self._counts[label] += 1
+        view = View(self._segmenter.body, pixels)
+        self._counts.update(annotated.labels)
         self._add(view, annotated, [sample] * annotated.count)
         if not annotated.complete and self._counts[None] < MOST_NUCLEI:
             instances = self._segmenter.outline(view, self._weights)
@@ -146,10 +137,3 @@ class Survey:
     def _add(self, view: View, nuclei: Nuclei, samples: list[Sample]) -> None:
         features = self._segmenter.types.standardise(view.describe(nuclei.instances))
         self.nuclei.add(features, nuclei.labels, samples)
-
-    def _paste(self, copies: int) -> None:
-        """A copy counts as its original's patient's, and is held out with it."""
-        for sheet, instances, rows in pasting.sheets(self._cutouts, self._hosts, copies, self._rng):
-            nuclei = Nuclei.of(instances, [self.nuclei.labels[row] for row in rows])
-            samples = [self.nuclei.samples[row] for row in rows]
-            self._add(View(self._segmenter.body, sheet), nuclei, samples)

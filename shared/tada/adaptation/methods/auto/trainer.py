@@ -1,19 +1,20 @@
 """One round at a site: from the shared weights to the site's own."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from tada.adaptation import novelty
-from tada.adaptation.descent import Descent
-from tada.adaptation.fitting import Fit, fit_labels, fit_targets
-from tada.adaptation.network import Network, Weights, adapt, backbone_part, classify, with_head
-from tada.adaptation.pool import Pool, hard
-from tada.adaptation.roles import EXCLUDED, Roles
-from tada.adaptation.teachers import Targets, Teacher
-from tada.encoders.embedding import Embedding
+from tada.adaptation.descent import descend
+from tada.adaptation.image_site import ImageSite
+from tada.adaptation.methods.auto import novelty
+from tada.adaptation.methods.auto.cautious import with_head
+from tada.adaptation.methods.auto.fitting import Fit, fit_labels, fit_targets
+from tada.adaptation.methods.auto.roles import Roles
+from tada.adaptation.methods.auto.teachers import Teacher
+from tada.adaptation.pool import hard
+from tada.adaptation.pseudo_labels import Targets
+from tada.adaptation.weights import EXCLUDED, Weights, adapt, classify
 from tada.equations.neighbours import cohesion
 from tada.recipe import Recipe
 
@@ -41,56 +42,25 @@ class Step:
 
 
 class Trainer:
-    """Runs the rounds of a recipe on one pool. It keeps nothing between them.
+    """Runs the rounds of a recipe at one site. It keeps nothing between them."""
 
-    Args:
-        private: What this trainer makes stays at the site, and so may fit its images closely.
-    """
-
-    def __init__(
-        self,
-        network: Network,
-        pool: Pool,
-        roles: Roles,
-        recipe: Recipe,
-        cache: Path,
-        *,
-        private: bool,
-    ) -> None:
-        self.network, self.pool, self.roles, self.recipe = network, pool, roles, recipe
-        self._cache, self._private = cache, private
-        self._teacher = Teacher(network, pool, roles, recipe.pseudo_labels, recipe.seed)
-        self._descent = Descent(network, pool, roles, recipe)
-        self._embedded: tuple[list[Tensor], Embedding] | None = None
-        self.closed_form = recipe.pseudo_labels.teacher == "graph"
-
-    def rehearsal(self, hidden: Tensor) -> "Trainer":
-        """A quick trainer, without gradient steps, that does not see the labels of ``hidden``."""
-        training = self.recipe.training.model_copy(update={"steps": 0, "epochs": None})
-        recipe = self.recipe.model_copy(update={"training": training})
-        return Trainer(
-            self.network, self.pool.hiding(hidden), self.roles, recipe, self._cache, private=True
-        )
+    def __init__(self, site: ImageSite, recipe: Recipe) -> None:
+        self.site, self.network, self.pool, self.recipe = site, site.source, site.pool, recipe
+        self.roles, self._private = Roles(site.roles.kinship, site.roles.new), site.local
+        self.features = site.features
+        self._teacher = Teacher(site, self.roles, recipe)
 
     def step(self, weights: Weights, round: int) -> Step:
         """Introduce labelled classes; then look for unlabelled anchors; then self-train."""
         roles, labelled = self.roles, self.roles.labelled(weights)
         if round == 1 or (self.pool.labelled_classes & ~labelled).any():
             return self.introduce(weights)
-        if self.closed_form and roles.taught(weights).any() and roles.orphans(labelled).any():
+        if roles.taught(weights).any() and roles.untaught(labelled).any():
             if round == TEST_ROUND:
                 return self._test_anchors(weights)
             if round == SEED_ROUND:
                 return self._seed_anchors(weights)
         return self.self_train(weights, round)
-
-    def features(self, weights: Weights) -> Tensor:
-        """The pool's standardised features under ``weights``' backbone."""
-        if not (part := list(backbone_part(weights).values())):
-            return self.pool.geometry.features
-        if not self._embedded or not all(map(torch.equal, part, self._embedded[0])):
-            self._embedded = part, self.network.embed(weights, self.pool.samples, self._cache)
-        return self._embedded[1].features
 
     def logits(self, weights: Weights) -> Tensor:
         """The model's logits for the pool, with the impossible classes ruled out."""
@@ -99,9 +69,7 @@ class Trainer:
 
     def possible(self, weights: Weights) -> Tensor:
         """The classes that the model may predict at this site."""
-        labelled = self.roles.labelled(weights)
-        possible = self.roles.possible(weights) if self.closed_form else self.roles.inherited
-        return (possible | labelled) & self.pool.allowed.any(0)
+        return self.roles.possible(weights) & self.site.present
 
     def introduce(self, weights: Weights) -> Step:
         """Fit the rows of the classes that the shared model has no labels for yet."""
@@ -110,12 +78,7 @@ class Trainer:
         if not fresh.any():
             return self._idle(weights)
         weights = weights | {"class/labelled": (labelled | fresh).float()}
-        if self.closed_form:
-            return self._fit_labels(weights, fresh)
-        ones = torch.ones_like(pool.labels[:, 0])
-        targets = Targets(pool.labels, ones, ones, self.possible(weights))
-        weights = self._descent.descend(weights, targets, round=1, labels_only=True)
-        return Step(weights, pool.labels, pool.named)
+        return self._fit_labels(weights, fresh)
 
     def relearn(self, weights: Weights) -> Weights:
         """``weights`` fitted to the site's own labels, for a model that stays at the site."""
@@ -128,11 +91,10 @@ class Trainer:
         """Make pseudo-labels, fit the head to them, and take gradient steps on all the losses."""
         adapted = adapt(weights, self.features(weights))
         targets = self._teacher.teach(weights, adapted, self.possible(weights), round)
-        if self.closed_form:
-            fit = SEEDED_FIT if self.roles.seeded(weights) else SHARED_FIT
-            fit = OWN_FIT if self._private and self.roles.taught(weights).any() else fit
-            weights = fit_targets(self.pool, weights, adapted, targets, self.recipe.losses, fit)
-        weights = self._descent.descend(weights, targets, round, labels_only=False)
+        fit = SEEDED_FIT if self.roles.seeded(weights) else SHARED_FIT
+        fit = OWN_FIT if self._private and self.roles.taught(weights).any() else fit
+        weights = fit_targets(self.pool, weights, adapted, targets, self.recipe.losses, fit)
+        weights = descend(self.site, weights, targets, self.recipe, round)
         logits = classify(weights, adapted).masked_fill(~targets.possible, EXCLUDED)
         weights |= {"cohesion": cohesion(hard(logits), self.pool.strangers).reshape(1)}
         return Step(weights, targets.probabilities, torch.ones_like(self.pool.named))

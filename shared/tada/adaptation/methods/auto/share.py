@@ -7,9 +7,9 @@ it can hand a rare class to a common one.
 import numpy as np
 import torch
 
-from tada.adaptation.network import Weights
+from tada.adaptation.methods.auto.trainer import Trainer
 from tada.adaptation.pool import hard
-from tada.adaptation.trainer import Trainer
+from tada.adaptation.weights import Weights
 
 OVERLAPPING = 0.78
 COHESIONS = (0.6, 0.7, OVERLAPPING, 0.86, 0.91, 0.95)

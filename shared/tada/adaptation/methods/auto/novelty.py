@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tada.adaptation.pool import Pool
-from tada.adaptation.roles import EXCLUDED
+from tada.adaptation.weights import EXCLUDED
 from tada.equations.neighbours import smooth
 from tada.package.file import Package
 

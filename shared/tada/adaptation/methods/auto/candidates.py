@@ -2,11 +2,12 @@
 
 import torch
 
-from tada.adaptation.fitting import LABELS_PENALTY
-from tada.adaptation.network import NETWORK, Weights, classify, moved, with_head
-from tada.adaptation.trainer import SEED_ROUND, Trainer
-from tada.equations.ridge import LOGIT_GAP
+from tada.adaptation.methods.auto.cautious import with_head
+from tada.adaptation.methods.auto.trainer import SEED_ROUND, Trainer
+from tada.adaptation.weights import Weights
 from tada.equations.shift import class_shares
+
+NETWORK = ("class/weight", "class/bias", "adapter/", "backbone/")
 
 SHARES_SHARPNESS = 1.5
 SHARES_SAY = 0.18
@@ -17,32 +18,17 @@ SOURCE_SHARE, THIN_SOURCE_SHARE = 0.25, 0.5
 only a label or two of each."""
 
 
-def probe(trainer: Trainer, initial: Weights) -> Weights:
-    """The baseline: the source's head, refitted to the site's own labels and nothing else."""
-    pool, rows = trainer.pool, trainer.pool.labelled
-    if not rows.any():
-        return initial
-    errors = LOGIT_GAP * pool.labels[rows] - classify(initial, pool.geometry.features[rows])
-    ridge = pool.geometry.plain_ridge(rows)
-    weight, bias = ridge.fit(errors, pool.label_balance[rows], LABELS_PENALTY)
-    return moved(initial, weight, bias) | {"class/labelled": pool.labelled_classes.float()}
-
-
 def self_trained(trainer: Trainer, weights: Weights, done: int) -> Weights:
     """The site's model after ``done`` shared rounds, the rest alone, and a last one of its own.
 
     Labels that the site kept to itself enter here.
     """
-    rounds = trainer.recipe.rounds
-    if trainer.closed_form:
-        rounds = max(rounds, SEED_ROUND + 1)
+    rounds = max(trainer.recipe.rounds, SEED_ROUND + 1)
     if (trainer.pool.labelled_classes & ~trainer.roles.labelled(weights)).any():
         tested = bool(weights["anchors"] != 0)
         weights, done = trainer.introduce(weights).weights, SEED_ROUND if tested else 1
     for round in range(done + 1, rounds + 1):
         weights = trainer.step(weights, round).weights
-    if not trainer.closed_form:
-        return weights
     return trainer.self_train(weights, rounds + 1).weights | {"cohesion": weights["cohesion"]}
 
 

@@ -11,9 +11,6 @@ from tada.data.taxonomy import Taxonomy
 from tada.scores import metrics
 from tada.scores.metrics import Answers
 from tada.scores.predictions import Predictions
-from tada.tasks.nuclei import metrics as panoptic
-from tada.tasks.nuclei.findings import Findings
-from tada.tasks.nuclei.metrics import Matches
 
 Scores = dict[str, np.ndarray]
 
@@ -23,6 +20,7 @@ class Scoring(ABC):
     columns are the predicted classes, and then any other answer.
 
     Attributes:
+        template: The file in ``report/templates`` with the parts of a report that differ by task.
         kept: The type in which a site keeps a model's answers to its test images.
         units: What is counted: one, and several.
         main: The score that models are compared by.
@@ -32,6 +30,7 @@ class Scoring(ABC):
         class_scores, overall_scores: From tallies, which may have leading axes.
     """
 
+    template: str
     kept: Any
     units: tuple[str, str]
     main: str
@@ -77,7 +76,10 @@ class Scoring(ABC):
         return {}
 
 
-class _Images(Scoring):
+class ImageScoring(Scoring):
+    """One class for each image."""
+
+    template = "classification"
     kept = Answers
     units = "image", "images"
     main = "macro_f1"
@@ -129,51 +131,4 @@ class _Images(Scoring):
         return {"auc": metrics.class_aucs(answers)}
 
 
-class _Nuclei(Scoring):
-    kept = Matches
-    units = "nucleus", "nuclei"
-    main = "mf1"
-    titles = {
-        "mf1": "mF1",
-        "mf1_new": "mF1, new classes",
-        "mpq": "mPQ",
-        "mpq_new": "mPQ, new classes",
-        "binary_pq": "Binary PQ",
-    }
-    curves = "mf1", "mf1_new", "mpq", "binary_pq"
-    brief = "mf1", "mpq", "binary_pq"
-    class_scores = staticmethod(panoptic.class_scores)
-    overall_scores = staticmethod(panoptic.overall_scores)
-
-    def known(self, taxonomy: Taxonomy) -> tuple[str, ...]:
-        """As in the paper, the parts of a source class are new."""
-        return taxonomy.source
-
-    def answers(self, samples: Sequence[Sample], predictions: Findings) -> Matches:
-        return predictions.matches
-
-    def counts(
-        self, samples: Sequence[Sample], predictions: Findings, classes: Sequence[str]
-    ) -> np.ndarray:
-        return predictions.matches.released(classes)
-
-    def shape(self, classes: int) -> tuple[int, int]:
-        return classes, classes + panoptic.EXTRA
-
-    def tally(self, counts: np.ndarray) -> np.ndarray:
-        return counts
-
-    def confusion(self, counts: np.ndarray) -> np.ndarray:
-        unclassed = counts[:, panoptic.ELSEWISE] + counts[:, panoptic.MISSED]
-        return np.c_[counts[:, : -panoptic.EXTRA], unclassed].round().astype(int)
-
-    def resample(self, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """None: an image's nuclei are too alike to be drawn one by one."""
-        return counts[None][:0]
-
-
-IMAGES, NUCLEI = _Images(), _Nuclei()
-
-
-def scoring_for(task: str) -> Scoring:
-    return NUCLEI if task == "nuclei" else IMAGES
+IMAGES = ImageScoring()

@@ -5,13 +5,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tada.adaptation.network import Weights, backbone_part, classify, moved
+from tada.adaptation.head import LABELS_PENALTY
+from tada.adaptation.methods.auto.cautious import moved
 from tada.adaptation.pool import Pool
-from tada.adaptation.teachers import Targets
+from tada.adaptation.pseudo_labels import Targets
+from tada.adaptation.weights import Weights, backbone_part, classify
 from tada.equations.ridge import LOGIT_GAP, Ridge, class_balance
 from tada.recipe import Losses
 
-LABELS_PENALTY, SHARED_LABELS_PENALTY = 0.3, 1.0
+SHARED_LABELS_PENALTY = 1.0
 """The ridge penalty of a fit to labels alone. One that is shared is held back more."""
 
 LABEL_WEIGHT = 10.0

@@ -1,0 +1,104 @@
+"""What a task is: all that the rest of TADA knows about the folders of ``tada.tasks``.
+
+Reading a config imports this module and the task's class, so neither loads PyTorch until it works.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from tada.adaptation.state import NOISY_SUMS, NoisySums, State
+from tada.package.file import Arrays, Package
+from tada.recipe import METHODS, TASKS, Recipe
+from tada.runtime.errors import TadaError
+from tada.runtime.settings import Settings
+from tada.scores.scoring import Scoring
+
+if TYPE_CHECKING:
+    from tada.adaptation.method import Method
+    from tada.adaptation.site_data import SiteData
+    from tada.adaptation.site_model import SiteModel
+
+
+class Task(ABC):
+    """What is predicted for an image, and how that is learnt and scored.
+
+    Attributes:
+        Options: The task's constants, which the recipe's ``task_options`` sets.
+        defaults: Where the task departs from the defaults of the recipe's other keys.
+        masks: Whether images are annotated by masks, in place of a label each.
+    """
+
+    Options: ClassVar[type[Settings]] = Settings
+    defaults: ClassVar[dict[str, Any]] = {}
+    masks: ClassVar[bool] = False
+    scoring: ClassVar[Scoring]
+
+    def unfit(self, recipe: Recipe) -> list[str]:
+        """Those of the recipe's settings that the task cannot honour."""
+        return []
+
+    def method(self, name: str) -> "type[Method[Any, Any]]":
+        return METHODS[name]
+
+    @abstractmethod
+    def source_weights(self, package: Package, classes: Sequence[str], recipe: Recipe) -> Arrays:
+        """The source's model over ``classes``, as the weights that sites train."""
+
+    @abstractmethod
+    def site_data(self) -> "type[SiteData[Any]]": ...
+
+    @abstractmethod
+    def model(self) -> "type[SiteModel]": ...
+
+
+def task_for(name: str) -> Task:
+    return TASKS[name]()
+
+
+def scoring_for(task: str) -> Scoring:
+    return task_for(task).scoring
+
+
+def method_for(recipe: Recipe) -> "Method[Any, Any]":
+    return task_for(recipe.task).method(recipe.method)(recipe)
+
+
+def initial_state(
+    package: Package, classes: Sequence[str], recipe: Recipe, *, noisy: bool = False
+) -> State:
+    """What the first round starts from: the source's model or, if ``noisy``, empty sums."""
+    package.check_task(recipe)
+    if noisy:
+        shape = len(classes), package.part("head")["weight"].shape[1] + 1
+        return NoisySums(tuple(classes), {NOISY_SUMS: np.zeros(shape, np.float32)})
+    import torch
+
+    from tada.adaptation.method import MethodState
+
+    arrays = task_for(recipe.task).source_weights(package, classes, recipe)
+    weights = {name: torch.tensor(array).float() for name, array in arrays.items()}
+    state = method_for(recipe).initial_state(MethodState.unlabelled(weights))
+    return State(tuple(classes), {k: v.numpy().copy() for k, v in state.flat().items()})
+
+
+def load_model(path: Path, packages: Path, device: str = "auto") -> "SiteModel":
+    """Read a site's model, and from the folder ``packages`` the package that it builds on."""
+    from tada.adaptation.site_model import read_stored
+
+    arrays, fields = read_stored(path)
+    package = Package.under(path, packages, fields["package"])
+    return task_for(package.info.task).model().of(package, arrays, fields, device)
+
+
+def current_model(site: Path, device: str = "auto") -> "SiteModel":
+    """The model that the site folder uses now."""
+    path = site / "models" / "current.safetensors"
+    if not path.exists():
+        raise TadaError(
+            f"{site} has no model yet. Take part in a run, or adapt with `tada-client adapt`."
+        )
+    return load_model(path, site / "packages", device)

@@ -1,0 +1,140 @@
+"""The classifier that a site keeps and predicts with."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import ClassVar, Self
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from tada.adaptation import head
+from tada.adaptation.features import Features
+from tada.adaptation.network import Network, network_of
+from tada.adaptation.roles import Roles
+from tada.adaptation.site_model import UNADAPTED, Calibration, SiteModel
+from tada.adaptation.weights import Weights, adapt
+from tada.data.sample import Sample
+from tada.encoders.embedding import features_of
+from tada.equations.familiarity import strangeness
+from tada.package.file import Package
+from tada.recipe import Recipe
+from tada.scores.predictions import Predictions
+from tada.tasks.classification.source_weights import source_weights
+
+IMAGES_AT_ONCE = 128
+
+
+class Classifier(SiteModel):
+    """Every route from an image ends in :meth:`predictions`.
+
+    ``weights`` may also hold ``familiar/``: the mean and spread of the site's features. Without
+    it, the familiar images are the source's.
+    """
+
+    Head: ClassVar[type[head.Head]] = head.Head
+
+    @classmethod
+    def source_only(cls, package: Package, device: str = "auto") -> Self:
+        """The parts of a class divide its probability equally."""
+        info, classes = package.info, package.taxonomy.leaves
+        weights = network_of(package, device).tensors(source_weights(package, classes, Recipe()))
+        parents = [package.taxonomy.parent(name) for name in classes]
+        siblings = weights["class/bias"].new_tensor([parents.count(p) for p in parents])
+        weights["class/weight"] *= siblings[:, None]
+        weights["class/bias"] *= siblings
+        weights["class/bias"] -= info.temperature * siblings.log()
+        calibration = Calibration(info.temperature, unfamiliar_above=info.unfamiliar_above)
+        return cls(package, device, classes, weights, UNADAPTED, calibration)
+
+    @cached_property
+    def network(self) -> Network:
+        return network_of(self.package, self.device)
+
+    def predict(self, images: Iterable[Image.Image]) -> Predictions:
+        """Predict any number of images, holding only a few at a time."""
+        pixels, backbone = map(self.preprocessing.pixels, images), self.module.backbone
+
+        def chunks() -> Iterator[Tensor]:
+            yield self.weights["class/weight"][:0]
+            while batch := list(islice(pixels, IMAGES_AT_ONCE)):
+                features = features_of(backbone, np.stack(batch))
+                yield self.network.standardise(torch.from_numpy(features))
+
+        return Predictions.joined(map(self.predictions, chunks()))
+
+    def examine(self, samples: Sequence[Sample], cache: Path) -> tuple["Adapted", Predictions]:
+        """The features that the head reads, and the predictions. Unreadable images have NaN."""
+        features = Features(self.network, self.weights, samples, cache)
+        return Adapted(self.weights, features), self.predict_features(features)
+
+    def logits(self, features: Tensor) -> Tensor:
+        """Logits before the temperature."""
+        every = torch.ones_like(self.weights["class/bias"], dtype=torch.bool)
+        return self._head.logits(self.weights, adapt(self.weights, features), every)
+
+    def strangeness(self, features: Tensor) -> Tensor:
+        mean, scale = self.weights.get("familiar/mean", 0), self.weights.get("familiar/scale", 1)
+        return strangeness((features - mean) / scale)
+
+    def probabilities(self, features: Tensor) -> Tensor:
+        """Calibrated probabilities. An unfamiliar image keeps its label, with little confidence."""
+        return self._assess(features)[0]
+
+    def predict_features(self, features: Features) -> Predictions:
+        """:meth:`predictions` a chunk at a time."""
+        return Predictions.joined(map(self.predictions, features.chunks()))
+
+    @torch.no_grad()
+    def predictions(self, features: Tensor) -> Predictions:
+        """Predictions from standardised features."""
+        probabilities, unfamiliar = self._assess(features)
+        confidence = probabilities.amax(1)
+        uncertainty = torch.special.entr(probabilities).sum(1) / math.log(len(self.classes))
+        review = unfamiliar | ~(confidence >= self.calibration.review_below)
+        arrays = (probabilities, uncertainty.clamp(0, 1), review, unfamiliar)
+        return Predictions(self.classes, *(array.cpu().numpy() for array in arrays))
+
+    def _assess(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        probabilities = self._head.probabilities(
+            self.logits(features) / self.calibration.temperature
+        )
+        unfamiliar = self.strangeness(features) > self.calibration.unfamiliar_above
+        doubtful = 0.1 * probabilities + 0.9 / len(self.classes)
+        return torch.where(unfamiliar[:, None], doubtful, probabilities), unfamiliar
+
+    @cached_property
+    def _head(self) -> head.Head:
+        return self.Head(Roles.of(self.package.taxonomy, self.classes, self.network.device))
+
+    @cached_property
+    def module(self) -> "_Module":
+        """The model as a module from normalised pixels to probabilities, for export."""
+        return _Module(self).eval()
+
+
+@dataclass(frozen=True)
+class Adapted:
+    """What the head reads, like an array whose rows are computed when they are asked for."""
+
+    weights: Weights
+    features: Features
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return adapt(self.weights, self.features[rows]).cpu().numpy()
+
+
+class _Module(nn.Module):
+    def __init__(self, model: Classifier) -> None:
+        super().__init__()
+        self.backbone = model.network.tuned(model.weights)
+        self._model = model
+        model.logits(model.weights["class/weight"])  # Builds the head, which tracing must not.
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self._model.probabilities(self._model.network.standardise(self.backbone(images)))

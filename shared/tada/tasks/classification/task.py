@@ -1,0 +1,32 @@
+"""The task ``classification``."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tada.adaptation.task import Task
+from tada.package.file import Arrays, Package
+from tada.recipe import Recipe
+from tada.scores.scoring import IMAGES
+from tada.tasks.classification.source_weights import source_weights
+
+if TYPE_CHECKING:
+    from tada.tasks.classification.model import Classifier
+    from tada.tasks.classification.site_data import ImageData
+
+
+class Classification(Task):
+    scoring = IMAGES
+
+    def source_weights(self, package: Package, classes: Sequence[str], recipe: Recipe) -> Arrays:
+        return source_weights(package, classes, recipe)
+
+    def site_data(self) -> "type[ImageData]":
+        from tada.tasks.classification.site_data import ImageData
+
+        return ImageData
+
+    def model(self) -> "type[Classifier]":
+        return self.site_data().Model
+
+
+TASK = Classification

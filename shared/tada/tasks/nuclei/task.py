@@ -1,0 +1,73 @@
+"""The task ``nuclei``."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from tada.adaptation.task import Task
+from tada.package.file import Arrays, Package
+from tada.recipe import Recipe
+from tada.runtime.errors import TadaError
+from tada.tasks.nuclei.scoring import NUCLEI
+from tada.tasks.nuclei.source_weights import source_weights
+
+if TYPE_CHECKING:
+    from tada.adaptation.method import Method
+    from tada.tasks.nuclei.model import NucleiModel
+    from tada.tasks.nuclei.site_data import NucleiData
+
+
+class NucleiTask(Task):
+    scoring = NUCLEI
+    masks = True
+    defaults = {
+        "rounds": 3,
+        "model": {"backbone": "resnet18.a1_in1k"},
+        "training": {
+            "steps": 10,
+            "batch_size": 256,
+            "learning_rate": 1e-4,
+            "gradients": "backpack",
+        },
+        "pseudo_labels": {"teacher": "self"},
+        "losses": {"supervised": 0.1, "dice": 1, "consistency": 0, "contrastive": 0},
+    }
+
+    def unfit(self, recipe: Recipe) -> list[str]:
+        model = recipe.model
+        given = {
+            "pseudo_labels.teacher other than self": recipe.pseudo_labels.teacher != "self",
+            "training.depth other than head": recipe.training.depth != "head",
+            "model.checkpoint": model.checkpoint,
+            "model.centred": model.centred,
+            "model.classes, taps, mean or std": any(
+                (model.classes, model.taps, model.mean, model.std)
+            ),
+            "package.epsilon": recipe.package.epsilon,
+        }
+        return [key for key in given if given[key]]
+
+    def method(self, name: str) -> "type[Method[Any, Any]]":
+        from tada.tasks.nuclei.methods import METHODS
+
+        if name not in METHODS:
+            raise TadaError(
+                f"method: {name} is not available with `task: nuclei`. Its methods are: "
+                f"{', '.join(METHODS)}."
+            )
+        return METHODS[name]
+
+    def source_weights(self, package: Package, classes: Sequence[str], recipe: Recipe) -> Arrays:
+        return source_weights(package, classes, recipe)
+
+    def site_data(self) -> "type[NucleiData]":
+        from tada.tasks.nuclei.site_data import NucleiData
+
+        return NucleiData
+
+    def model(self) -> "type[NucleiModel]":
+        from tada.tasks.nuclei.model import NucleiModel
+
+        return NucleiModel
+
+
+TASK = NucleiTask
