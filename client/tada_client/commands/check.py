@@ -11,13 +11,15 @@ app = typer.Typer()
 
 @app.command()
 def check(site: SiteOption) -> None:
-    """Say what would stop a run, and how to mend it. Sends the coordinator nothing of the data."""
+    """Say what would stop a run, and draw what the model will see. Sends nothing of the data."""
     from tada.federation.trust.identity import CERTIFICATE
     from tada_client.site.folder import Site
+
+    opened = Site(site)  # A fault in the config comes before the libraries that draw.
     from tada_client.site.preflight import Grade, examine
 
     failed = []
-    for topic, grade, text in examine(Site(site)):
+    for topic, grade, text in examine(opened):
         console.print(f"{grade:<8} {topic:<12} " + text.replace("\n", "\n" + " " * 22))
         if grade is Grade.FAILED:
             failed.append(topic)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tada.data.copies import real_paths
 from tada.data.images.loading import UnreadableImage, content_key
+from tada.data.kinds import CONTACT_SHEET
 from tada.data.reading import read_rows, with_tiles
 from tada.data.sample import Row, Sample
 from tada.data.tables.edits import LABELS, drop_rows, forget_patient, forgotten_images
@@ -56,6 +57,7 @@ def forget(folder: Path, config: SiteConfig, patient: str) -> Forgotten:
         forget_patient(folder, each, images)
     keys = {class_key(row.patient or row.name) for row in rows}
     (folder / contribution.PATH).unlink(missing_ok=True)
+    (folder / CONTACT_SHEET).unlink(missing_ok=True)
     shows_forgotten = forgotten_images(folder)
     contents, unreadable = _content_keys(folder, config, rows)
     entries = cache.forget(config.cache, contents)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import httpx
 
+from tada.data.kinds import CONTACT_SHEET
 from tada.data.survey import survey
 from tada.federation.trust import Identity
 from tada.federation.trust.identity import CERTIFICATE, KEY, not_joined
@@ -18,6 +19,7 @@ from tada.runtime.wording import counted
 from tada_client.outgoing.class_names import listed_classes, sharing_notice, unlisted_notice
 from tada_client.outgoing.policy import UNLISTED, Policy, missing_images
 from tada_client.rounds.membership import Membership
+from tada_client.site.contact_sheet import USUAL_SCALE, write_contact_sheet
 from tada_client.site.folder import Site
 from tada_client.transport.link import CLOCK_LAG, CLOCK_LEAD, Link, clock_error, renewal_notice
 
@@ -70,11 +72,16 @@ def _graded(
 def _data(site: Site) -> Verdicts:
     plan, privacy = Membership.load(site.folder).plan, site.config.privacy
     package = site.package_path(plan.package) if plan else None
-    known = Package.load(package).taxonomy.known if package and package.exists() else ()
+    loaded = Package.load(package) if package and package.exists() else None
+    known = loaded.taxonomy.known if loaded else ()
     task = plan.recipe.task if plan else None
     found = survey(site.config, known=known, site=site.folder, decode=True, task=task)
     yield Grade.OK, "\n".join(found.lines())
-    for warning in found.warnings:
+    sheet = site.folder / CONTACT_SHEET
+    scale = loaded.preprocessing.scale if loaded else USUAL_SCALE
+    untiled = write_contact_sheet(sheet, found, site.config, scale)
+    yield Grade.OK, f"Look at {sheet}: it shows what the model will see."
+    for warning in found.warnings + untiled:
         yield Grade.WARNING, warning
     if privacy.epsilon and (task == "nuclei" or any(sample.masks for sample in found.samples)):
         yield (

@@ -24,12 +24,14 @@ class Survey:
     Attributes:
         slides: How many samples are whole slides.
         unreadable: For each image that cannot be used, its place and the cause.
+        annotations: The file that the table names for a slide.
     """
 
     samples: Sequence[Sample]
     slides: int
     warnings: list[str]
     unreadable: list[str]
+    annotations: dict[Path, Path]
 
     def lines(self) -> list[str]:
         """The totals, then the counts of each class."""
@@ -82,7 +84,7 @@ def survey(
                     slides += 1
                     warnings += _check_slide(sample.path, drawn.get(sample.path), settings)
                 elif decode or not os.path.isfile(sample.path):  # noqa: PTH113
-                    load_image(sample)
+                    load_image(sample, size=1)  # at the least size that its format allows
             except UnreadableImage as error:
                 unreadable.append(f"{sample.place}: {error}")
             advance(1)
@@ -93,7 +95,7 @@ def survey(
             "no patient id, so each counts as a patient of its own. If a patient has several, use "
             "a table with a patient column."
         )
-    return Survey(samples, slides, warnings + list(_check_masks(samples)), unreadable)
+    return Survey(samples, slides, warnings + list(_check_masks(samples)), unreadable, drawn)
 
 
 def _check_masks(samples: Sequence[Sample]) -> Iterator[str]:

@@ -94,7 +94,8 @@ def _split_shared(instances: np.ndarray) -> np.ndarray:
     from skimage.measure import label
 
     pieces, count = label(instances, return_num=True, connectivity=2)
-    if count == (last := int(instances.max())):
+    stated = last = int(instances.max())
+    if count == stated:
         return instances
     numbers = np.zeros(count + 1, int)
     numbers[pieces] = instances
@@ -103,7 +104,8 @@ def _split_shared(instances: np.ndarray) -> np.ndarray:
     for own in np.split(order, np.flatnonzero(np.diff(numbers[1:][order])) + 1):
         if len(own) > 1 and are_several(boxes[own]):
             numbers[own[1:] + 1], last = last + np.arange(1, len(own)), last + len(own) - 1
-    return numbers[pieces]
+    # The side of an image can cut a bent nucleus or two into distant pieces.
+    return numbers[pieces] if last > stated + 2 or stated == 255 else instances
 
 
 def _commonest(instances: np.ndarray, classes: np.ndarray, path: Path) -> np.ndarray:
