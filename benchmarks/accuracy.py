@@ -33,7 +33,7 @@ from tada.data import read_samples
 from tada.federation.updates import aggregate
 from tada.package.file import Package
 from tada.runtime.files import write_whole
-from tada.tasks.classification.prepare import prepare
+from tada.tasks.preparing import prepare
 from tada_sim.run import simulate
 from tada_sim.scenario import Scenario, load_scenario
 

@@ -24,7 +24,7 @@ from tada.encoders.cache import FeatureCache
 from tada.encoders.embedding import SHARD_IMAGES
 from tada.package.file import Package
 from tada.recipe import Recipe
-from tada.tasks.classification.prepare import prepare
+from tada.tasks.preparing import prepare
 
 BYTES_PER_ROW = 11_000
 PATIENT_IMAGES, TEST_EVERY, LABELLED_EVERY = 100, 10, 101

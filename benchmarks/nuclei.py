@@ -24,9 +24,9 @@ from tada.data import read_samples
 from tada.federation.updates import aggregate
 from tada.package.file import Package
 from tada.runtime.files import write_whole
-from tada.tasks.classification.prepare import prepare
 from tada.tasks.nuclei.metrics import Matches
 from tada.tasks.nuclei.model import segmenter_of
+from tada.tasks.preparing import prepare
 from tada_sim.folders import source_samples
 from tada_sim.run import simulate
 from tada_sim.scenario import load_scenario
@@ -101,7 +101,7 @@ def direct(
     scenario, taxonomy = load_scenario(file, overrides=overrides), package.taxonomy
     scale, learners = package.preprocessing.scale, []
     for site in scenario.sites:
-        samples = read_samples(site, known=taxonomy.known, scale=scale, task="nuclei")
+        samples = read_samples(site, known=taxonomy.known, scale=scale, masks=True)
         learners.append(Learner(package, samples, scenario, taxonomy.leaves))
     state = None
     if scenario.federates and not alone:

@@ -19,7 +19,7 @@ from tada.data import DataSettings, read_samples
 from tada.data.tables.spreadsheet import write_csv
 from tada.tasks.classification.inference import predict_samples
 from tada.tasks.classification.model import Classifier
-from tada.tasks.classification.prepare import prepare
+from tada.tasks.preparing import prepare
 from tada_sim.scenario import load_scenario
 
 HERE = Path(__file__).resolve().parent

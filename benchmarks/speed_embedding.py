@@ -1,7 +1,6 @@
 """From JPEG files to features: TADA with an empty cache, against timm with a DataLoader."""
 
 from collections.abc import Callable
-from copy import deepcopy
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
@@ -17,12 +16,10 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from tada.data import DataSettings, read_samples, synthetic
-from tada.encoders.backbone import CPU_BATCH, GPU_BATCH
 from tada.encoders.device import pick_device
 from tada.encoders.embedding import embed, load_pixels
-from tada.encoders.int8 import Int8Backbone
+from tada.encoders.encoder import CPU_BATCH, GPU_BATCH, source_encoder
 from tada.recipe import ModelSettings
-from tada.tasks.classification.source_model import source_model
 
 IMAGES = 256
 
@@ -37,7 +34,7 @@ def embedding(work: Path) -> dict[str, Any]:
     device = pick_device()
     _write_tiles(folder := work / "tiles", IMAGES * (1 if device.type == "cpu" else 32))
     samples, settings = read_samples(DataSettings(data=folder)), ModelSettings()
-    backbone = source_model(settings, None, 0)[0].on("auto")
+    backbone = source_encoder(settings, None, 0)[0].on("auto")
     steps = backbone.preprocessing
     whole: Any = timm.create_model(settings.backbone, True, img_size=steps.size, num_classes=0)
     whole.eval().to(device)
@@ -57,7 +54,7 @@ def embedding(work: Path) -> dict[str, Any]:
     def tapped(batch: Tensor) -> Tensor:
         options = {"norm": True, "return_prefix_tokens": True, "output_fmt": "NLC"}
         tokens = whole.forward_intermediates(
-            batch, backbone.taps, stop_early=True, intermediates_only=True, **options
+            batch, list(backbone.spec.taps), stop_early=True, intermediates_only=True, **options
         )
         return torch.cat(
             [x for patches, first in tokens for x in (first[:, 0], patches.mean(1))], 1
@@ -77,11 +74,12 @@ def embedding(work: Path) -> dict[str, Any]:
     expected = tapped(next(iter(loader))[0].to(device)).cpu()
     details["difference"] = _gap(embed(backbone, samples[:size], None).features[0], expected)
     if device.type == "cpu":
-        int8 = Int8Backbone(deepcopy(backbone.model), backbone.taps, steps)
+        int8 = source_encoder(settings, None, 0)[0]
+        int8.arithmetic = "int8"
         details |= side_by_side({"int8_start": lambda: int8.infer(images[:1])}, 1)
         details["int8_difference"] = _gap(int8.infer(images[:size]), expected)
         paths["int8"] = lambda: embed(int8, samples, Path(mkdtemp(dir=work))).features[0]
-        exact = source_model(settings, None, 0)[0]
+        exact = source_encoder(settings, None, 0)[0]
         paths["float32"] = lambda: embed(exact, samples, Path(mkdtemp(dir=work))).features[0]
     return side_by_side(paths, repeats=5) | details
 

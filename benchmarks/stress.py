@@ -17,7 +17,7 @@ from stress_cases import Case, cases, sources
 from tada.adaptation.learner import Learner
 from tada.package.file import Package
 from tada.recipe import Recipe
-from tada.tasks.classification.prepare import prepare
+from tada.tasks.preparing import prepare
 
 METHODS = ("source-only", "probe", "auto")
 

@@ -8,7 +8,7 @@ from tada.data import DataSettings, read_samples, synthetic
 from tada.federation.updates import aggregate
 from tada.recipe import Recipe
 from tada.runtime.settings import validate
-from tada.tasks.classification.prepare import prepare
+from tada.tasks.preparing import prepare
 
 
 def recipe(*overrides):

@@ -154,10 +154,11 @@ def prepare_package(
         cache: Where to keep their features. By default they are not kept.
         recipe: Keys of the coordinator's config, such as ``model={"size": 160}``.
     """
+    from tada.adaptation.task import task_for
     from tada.data import Scale, read_samples
     from tada.recipe import Recipe
     from tada.runtime.settings import validate
-    from tada.tasks.classification.prepare import prepare
+    from tada.tasks.preparing import prepare
 
     settings, samples = validate(Recipe, recipe, place="prepare_package"), None
     if data is not None:
@@ -165,7 +166,7 @@ def prepare_package(
         reading = _reading(values, "prepare_package")
         scale = Scale(settings.model.size, settings.model.mpp)
         samples = read_samples(
-            reading, known=settings.model.classes, scale=scale, task=settings.task
+            reading, known=settings.model.classes, scale=scale, masks=task_for(settings.task).masks
         )
     with TemporaryDirectory() as scratch:
         return prepare(samples, settings, Path(out), cache=Path(cache or scratch), device=device)

@@ -6,6 +6,7 @@ from shutil import copyfile, rmtree
 
 import yaml
 
+from tada.adaptation.task import task_for
 from tada.data import Sample, read_samples
 from tada.federation.trust import Authority, Registry
 from tada.federation.trust.signature import sign_package
@@ -64,7 +65,9 @@ def lay_out(scenario: Scenario, out: Path) -> tuple[CoordinatorConfig, list[Path
 
 def source_samples(scenario: Scenario) -> list[Sample] | None:
     source, scale = scenario.source, scenario.model.scale
-    return read_samples(source, scale=scale, task=scenario.task) if source else None
+    return (
+        read_samples(source, scale=scale, masks=task_for(scenario.task).masks) if source else None
+    )
 
 
 def _site_settings(scenario: Scenario, package: Package, out: Path) -> Sequence[SiteSettings]:
@@ -96,7 +99,7 @@ def _prepare(scenario: Scenario, path: Path, cache: Path) -> Package:
         record_settings(path, recorded)
         return Package.load(path)
 
-    from tada.tasks.classification.prepare import prepare
+    from tada.tasks.preparing import prepare
 
     samples = source_samples(scenario)
     package = prepare(samples, scenario.recipe(), path, cache=cache, device=scenario.device)

@@ -6,6 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from tada.adaptation.task import task_for
 from tada.data import DataSettings
 from tada.federation.messages import Classes
 from tada.federation.privacy.settings import Privacy
@@ -36,8 +37,8 @@ class Scenario(Recipe):
     def _check(self) -> Self:
         if bool(self.sites) == bool(self.deal):
             raise ValueError('give either "sites", with at least one site, or "deal"')
-        if self.deal and self.task == "nuclei":
-            raise ValueError('"deal" deals out classified images. For nuclei, list "sites"')
+        if self.deal and not task_for(self.task).one_label:
+            raise ValueError(f'"deal" deals out classified images. For {self.task}, list "sites"')
         seen = set()
         for site in self.sites:
             if site.name.casefold() in seen:

@@ -150,4 +150,4 @@ def test_predictions_are_neither_annotations_nor_images(folder, capsys):
     write_image(files._replace(outlines=folder / "b.geojson"), image, nuclei, ["fat"])
     LEGEND.write_json(folder / "found-nuclei" / LEGEND_NAME, {})
     assert (read("classification"), read("nuclei")) == before and not capsys.readouterr().err
-    assert not read_samples(DataSettings(data=folder / "b.png"), task="nuclei")[0].masks
+    assert not read_samples(DataSettings(data=folder / "b.png"), masks=True)[0].masks

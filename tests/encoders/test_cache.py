@@ -10,17 +10,16 @@ import torch
 from sites import World
 from typer.testing import CliRunner
 
-from tada.adaptation.network import Network
+from tada.adaptation.network import Network, encoder_of
 from tada.data.images.loading import content_key
 from tada.encoders import cache, embedding
 from tada.encoders.augment import DRAWS
-from tada.encoders.backbone import Backbone
 from tada.encoders.device import pick_device, takes_bfloat16
 from tada.encoders.embedding import embed
+from tada.encoders.encoder import Encoder, source_encoder
 from tada.package.file import Package
 from tada.recipe import ModelSettings
 from tada.runtime.errors import TadaError
-from tada.tasks.classification.source_model import source_model
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +29,7 @@ def world(tmp_path_factory):
 
 def embedded(package, samples, folder):
     """The features, and how many images went through the backbone for them."""
-    backbone, batches = Backbone.of(package, "cpu"), []
+    backbone, batches = encoder_of(package, "cpu"), []
     assert backbone.width
     backbone.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0])))
     return embed(backbone, samples, folder).features, sum(batches)
@@ -87,7 +86,7 @@ def test_features_that_are_not_finite_are_never_cached(world, tmp_path):
     def overflow(_module, _inputs, features):
         features[1:2, 5] = torch.inf
 
-    backbone = Backbone.of(world.package, "cpu")
+    backbone = encoder_of(world.package, "cpu")
     backbone.register_forward_hook(overflow)
     found = embed(backbone, world.source[:4], tmp_path)
     assert list(found.unreadable) == [1] and "not finite" in found.unreadable[1]
@@ -97,9 +96,9 @@ def test_features_that_are_not_finite_are_never_cached(world, tmp_path):
 
 
 def test_a_gpus_features_are_cached_apart(world, monkeypatch):
-    on_cpu = Backbone.of(world.package, "cpu").key
-    monkeypatch.setattr(Backbone, "device", torch.device("cuda"))
-    assert Backbone.of(world.package, "cpu").key != on_cpu
+    on_cpu = encoder_of(world.package, "cpu").key
+    monkeypatch.setattr(Encoder, "device", torch.device("cuda"))
+    assert encoder_of(world.package, "cpu").key != on_cpu
 
 
 def test_a_missing_device_is_named():
@@ -109,7 +108,7 @@ def test_a_missing_device_is_named():
 
 def test_an_interrupted_embedding_goes_on_from_its_last_shard(world, tmp_path, monkeypatch):
     monkeypatch.setattr(embedding, "SHARD_IMAGES", 8)
-    backbone, samples = Backbone.of(world.package, "cpu"), world.source[:30]
+    backbone, samples = encoder_of(world.package, "cpu"), world.source[:30]
     expected, calls = embed(backbone, samples, None).features, []
 
     def interrupt(*_):
@@ -139,7 +138,7 @@ def test_rows_are_found_in_any_order_and_with_repeats(world, tmp_path, monkeypat
 
 def test_embedding_never_reads_a_value_back_from_the_device(world):
     """Tensors on the meta device have no values, so anything that would wait for one raises."""
-    backbone = Backbone.of(world.package, "cpu").to("meta")
+    backbone = encoder_of(world.package, "cpu").to("meta")
     backbone.batches.map = backbone.batches.queue
     pixels, draws = np.zeros((200, 3, 32, 32), np.uint8), np.zeros((200, DRAWS))
     assert embedding.features_of(backbone, pixels, draws).shape == (200, backbone.width)
@@ -155,7 +154,7 @@ def test_the_cache_is_listed_and_cleared(world, tmp_path, side):
         arguments = ["cache", *map(str, target), *options]
         return CliRunner().invoke(app, arguments, catch_exceptions=False).output
 
-    embed(Backbone.of(world.package, "cpu"), world.source[:13], folder, copies=1)
+    embed(encoder_of(world.package, "cpu"), world.source[:13], folder, copies=1)
     (mine := folder / "packages" / "0123456789abcdef.safetensors").parent.mkdir()
     mine.write_text("not the cache's")
     assert re.search(r"[0-9a-f]{12} +13 ", command())
@@ -181,7 +180,7 @@ def test_int8_features_are_near_the_exact_ones_and_cached_apart(world, tmp_path,
 @pytest.mark.skipif(not takes_bfloat16("auto"), reason="needs a CPU with bfloat16, and no GPU")
 def test_bfloat16_features_are_near_the_exact_ones_and_cached_apart(world, tmp_path):
     settings = ModelSettings(pretrained=False, size=32)
-    exact, fast = (source_model(settings, None, 0)[0].on(device) for device in ("cpu", "auto"))
+    exact, fast = (source_encoder(settings, None, 0)[0].on(device) for device in ("cpu", "auto"))
     expected = embed(exact, world.source[:20], tmp_path).features
     found = embed(fast, world.source[:20], tmp_path).features
     assert 1e-4 < (found - expected).norm() / expected.norm() < 0.02
@@ -196,7 +195,7 @@ def test_a_cpu_takes_bfloat16_only_where_it_is_native_and_tried(monkeypatch, nat
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
 
     def halved(device, **model):
-        backbone = source_model(ModelSettings(pretrained=False, size=32, **model), None, 0)[0]
+        backbone = source_encoder(ModelSettings(pretrained=False, size=32, **model), None, 0)[0]
         return backbone.on(device).arithmetic == "bfloat16"
 
     assert halved("auto") == native
@@ -207,12 +206,12 @@ def test_a_packaged_backbone_keeps_the_tables_that_its_weights_do_not_hold(world
     settings = ModelSettings(
         backbone="swin_tiny_patch4_window7_224", pretrained=False, size=32, taps=(0,)
     )
-    original, _ = source_model(settings, None, seed=0)
+    original, _ = source_encoder(settings, None, seed=0)
     header = {"backbone": settings.backbone, "taps": settings.taps}
     weights = {f"backbone/{k}": v.numpy() for k, v in original.model.state_dict().items()}
     package = Package(world.package.info.model_copy(update=header), weights, "")
     images = torch.randn(1, 3, 32, 32)
-    assert Backbone.of(package, "cpu")(images).equal(original(images))
+    assert encoder_of(package, "cpu")(images).equal(original(images))
 
 
 def test_tuning_leaves_the_frozen_backbone_and_the_package_alone(world):
@@ -222,4 +221,4 @@ def test_tuning_leaves_the_frozen_backbone_and_the_package_alone(world):
     assert tuned.model.cls_token.equal(original + 1)
     assert not any(parameter.requires_grad for parameter in tuned.parameters())
     assert network.backbone.model.cls_token.equal(original)
-    assert Backbone.of(world.package, "cpu").key == network.backbone.key != tuned.key
+    assert encoder_of(world.package, "cpu").key == network.backbone.key != tuned.key

@@ -8,7 +8,7 @@ import torch
 from PIL import Image, ImageDraw
 from sites import World, recipe
 
-from tada.encoders.backbone import Backbone
+from tada.adaptation.network import encoder_of
 from tada.encoders.centre import SPREAD, are_centred, central_mean, close_up
 from tada.tasks.classification.export import write_onnx
 from tada.tasks.classification.model import Classifier
@@ -67,8 +67,8 @@ def test_blank_images_or_none_are_not_centred():
 
 def test_a_site_computes_and_exports_the_sources_features(world, lesions, tmp_path):
     package = world.prepare(source=lesions)
-    centred, plain = (Backbone.of(p, "cpu") for p in (package, world.package))
-    assert centred.centred and centred.key != plain.key
+    centred, plain = (encoder_of(p, "cpu") for p in (package, world.package))
+    assert centred.spec.centred and centred.key != plain.key
     images = torch.rand(2, *plain.blank().shape[1:])
     assert not torch.allclose(centred(images), plain(images), atol=1e-3)
     pytest.importorskip("onnxscript")

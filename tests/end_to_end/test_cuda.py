@@ -9,12 +9,12 @@ import torch
 from conftest import TINY
 
 from tada.adaptation.learner import Learner
+from tada.adaptation.network import encoder_of
 from tada.adaptation.site_data import Outcome
 from tada.adaptation.state import NOISY_SUMS, State
 from tada.adaptation.task import initial_state, load_model
 from tada.data import DataSettings, read_samples, synthetic
 from tada.encoders.augment import DRAWS
-from tada.encoders.backbone import Backbone
 from tada.encoders.device import pick_device
 from tada.encoders.embedding import embed, features_of
 from tada.federation.updates import aggregate
@@ -22,7 +22,7 @@ from tada.package.file import Package
 from tada.recipe import Recipe
 from tada.tasks.classification import export
 from tada.tasks.classification.model import Classifier
-from tada.tasks.classification.prepare import prepare
+from tada.tasks.preparing import prepare
 from tada_sim.run import simulate
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -107,7 +107,7 @@ def test_features_in_mixed_precision_agree_with_the_cpus(data, tmp_path, model):
     samples, out = table(data, "source"), tmp_path / "package.safetensors"
     package = prepare(samples, Recipe(model=model), out, cache=tmp_path, device="cpu")
     exact, mixed = (
-        embed(Backbone.of(package, device), samples, None, copies=1).features
+        embed(encoder_of(package, device), samples, None, copies=1).features
         for device in ("cpu", "cuda")
     )
     assert mixed.dtype == torch.float32
@@ -115,7 +115,7 @@ def test_features_in_mixed_precision_agree_with_the_cpus(data, tmp_path, model):
 
 
 def test_embedding_queues_its_batches_without_waiting(on_cuda):
-    backbone = Backbone.of(on_cuda.package, "cuda")
+    backbone = encoder_of(on_cuda.package, "cuda")
     pixels, draws = np.zeros((300, 3, 32, 32), np.uint8), np.zeros((300, DRAWS))
     features_of(backbone, pixels, draws)
     backbone.batches.map = backbone.batches.queue

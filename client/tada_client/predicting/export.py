@@ -57,7 +57,7 @@ def _card(model: Classifier, site: Path, name: str, difference: float | None) ->
     yield "For research. It is not a medical device, and has not been validated for care.\n"
     yield "## Model\n"
     yield f"- Classes, in the order of the output: {', '.join(map(_text, model.classes))}"
-    yield f"- Backbone: {_text(info.backbone)} (timm). Its licence applies to these files."
+    yield f"- Backbone: {_text(info.backbone)}. Its licence applies to these files."
     yield f"- Source classes: {', '.join(map(_text, info.taxonomy.source))}"
     yield f"- Source package: {model.package.digest}"
     if version := models.in_use():

@@ -6,6 +6,7 @@ from shutil import copyfile
 from typing import TYPE_CHECKING
 
 from tada.adaptation.state import State
+from tada.adaptation.task import task_for
 from tada.data import Sample, read_samples
 from tada.data.taxonomy import Taxonomy, class_key
 from tada.federation.ending import Ending
@@ -49,7 +50,11 @@ class Site:
         if package.digest not in self._samples:
             known, scale = package.taxonomy.known, package.preprocessing.scale
             samples = read_samples(
-                self.config, known=known, scale=scale, site=self.folder, task=package.info.task
+                self.config,
+                known=known,
+                scale=scale,
+                site=self.folder,
+                masks=task_for(package.info.task).masks,
             )
             self._samples = {package.digest: _scored_by_leaves(samples, package.taxonomy)}
         return self._samples[package.digest]

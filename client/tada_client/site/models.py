@@ -136,10 +136,10 @@ class Models:
 
 
 def current_classifier(site: Path, device: str, limit: str, instead: str) -> "Classifier":
-    """The model in use, for a command that has a ``limit`` and, for nuclei, a way ``instead``."""
+    """The model in use, for a command with a ``limit`` and, for other tasks, a way ``instead``."""
     model = current_model(site, device)
     from tada.tasks.classification.model import Classifier
 
     if not isinstance(model, Classifier):
-        raise TadaError(f"{limit}, and this site's model finds nuclei. {instead}")
+        raise TadaError(f"{limit}, and this site's task is {model.package.info.task}. {instead}")
     return model

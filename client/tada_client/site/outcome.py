@@ -19,12 +19,11 @@ from tada.report.results import RESULTS, Results, compare, describe_ending, desc
 from tada.report.scores import ScoreFolder
 from tada.runtime.console import notices
 from tada.runtime.errors import TadaError
-from tada.scores.metrics import Answers, united
-from tada.tasks.nuclei.metrics import Matches
+from tada.scores.metrics import united
 from tada_client.outgoing.ledger import read_ledger
 from tada_client.site.comparison import Comparison
 from tada_client.site.models import Models, SharedModel, Version
-from tada_client.site.records import RECORDS
+from tada_client.site.records import record
 
 if TYPE_CHECKING:
     from tada.adaptation.learner import Learner
@@ -45,7 +44,7 @@ class Conclusion:
     results: Results
 
 
-def record_round(folder: Path, round: int, answers: Answers | Matches) -> None:
+def record_round(folder: Path, round: int, answers: Any) -> None:
     """Keep the shared model's answers to the test images, for the curves."""
     answers.save(ScoreFolder(folder).path(f"round-{round}"))
 
@@ -108,7 +107,7 @@ def conclude(
         if objections := objections + comparison.objections():
             in_use, used = old, learner.examine(model, every=True)
 
-    own = RECORDS[package.info.task](folder, outcome, used, samples, learner.unreadable, known)
+    own = record(folder, learner.data, outcome, used, known)
     labels = (label for sample in samples for label in sample.labels)
     results = {
         **describe_run("site", name, recipe, package.digest),

@@ -24,6 +24,7 @@ def inspect(
     ] = False,
 ) -> None:
     """List exactly what a source package holds, and so what every site gets."""
+    from tada.adaptation.task import task_for
     from tada.package.file import Package
     from tada_server.rounds.checkpoint import PACKAGE
 
@@ -32,7 +33,7 @@ def inspect(
         raise TadaError(f"{path} does not exist. `tada-server prepare` writes the package.")
     package = Package.load(path)
     console.print(f"{path}: {path.stat().st_size:,} bytes, SHA-256 {package.digest}")
-    for part, description, shapes in package.contents():
+    for part, description, shapes in package.contents(task_for(package.info.task).parts):
         values = sum(map(math.prod, shapes.values()))
         size = f"{counted(len(shapes), 'tensor')}, {counted(values, 'value')}"
         console.print(f"\n{part}: {description} ({size})")

@@ -45,13 +45,14 @@ def prepare(
     config = load_settings(CoordinatorConfig, folder / "config.yaml")
     authority = Authority.load(folder)
 
+    from tada.adaptation.task import task_for
     from tada.data import DataSettings, read_samples
-    from tada.tasks.classification.prepare import prepare as prepare_package
+    from tada.tasks.preparing import prepare as prepare_package
 
     samples = None
     if data is not None:
         source = validate(DataSettings, {"data": data}, reading or (), place="--read")
-        samples = read_samples(source, scale=config.model.scale, task=config.task)
+        samples = read_samples(source, scale=config.model.scale, masks=task_for(config.task).masks)
     with exclusive(folder):
         package = prepare_package(
             samples, config.recipe(), folder / PACKAGE, cache=config.cache, device=config.device

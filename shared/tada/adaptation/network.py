@@ -10,11 +10,14 @@ from torch.func import functional_call
 from tada.adaptation.source_head import SourceHead
 from tada.adaptation.weights import BACKBONE, Weights, backbone_part
 from tada.data.sample import Sample
-from tada.encoders.backbone import Backbone
 from tada.encoders.device import INT8, pick_device
 from tada.encoders.embedding import Embedding, embed
-from tada.encoders.int8 import Int8Backbone
+from tada.encoders.encoder import Encoder, load_encoder
 from tada.package.file import Package
+
+
+def encoder_of(package: Package, device: str) -> Encoder:
+    return load_encoder(package.info, package.part("backbone"), device)
 
 
 class Network(SourceHead):
@@ -22,18 +25,20 @@ class Network(SourceHead):
 
     def __init__(self, package: Package, device: str = "auto") -> None:
         super().__init__(package, pick_device(device))
-        self.backbone = (Int8Backbone if device.lower() == INT8 else Backbone).of(package, device)
+        self.backbone = encoder_of(package, device)
+        if device.lower() == INT8:
+            self.backbone.arithmetic = "int8"
 
-    def copy_backbone(self) -> Backbone:
+    def copy_backbone(self) -> Encoder:
         """A backbone with tensors of its own, which a method may change in place."""
         return self._backbone_with(self.backbone.state_dict())
 
-    def changes(self, backbone: Backbone) -> Weights:
+    def changes(self, backbone: Encoder) -> Weights:
         """The parameters and buffers in which a copy differs from the package's backbone."""
         frozen, own = self.backbone.model.state_dict(), backbone.model.state_dict()
         return {BACKBONE + k: v.clone() for k, v in own.items() if not v.equal(frozen[k])}
 
-    def tuned(self, weights: Weights) -> Backbone:
+    def tuned(self, weights: Weights) -> Encoder:
         """The backbone with ``weights`` in it: the frozen one itself, if they leave it alone."""
         part, frozen = backbone_part(weights), self.backbone.state_dict()
         if all(value.equal(frozen[name]) for name, value in part.items()):
@@ -51,8 +56,8 @@ class Network(SourceHead):
         images = self.backbone.normalise(pixels)
         return self.standardise(functional_call(self.backbone, backbone_part(weights), images))
 
-    def _backbone_with(self, tensors: Weights) -> Backbone:
-        backbone = Backbone.of(self.package, str(self.device))
+    def _backbone_with(self, tensors: Weights) -> Encoder:
+        backbone = encoder_of(self.package, str(self.device))
         copies = {name: value.detach().clone() for name, value in tensors.items()}
         backbone.load_state_dict(copies, strict=False, assign=True)
         return backbone

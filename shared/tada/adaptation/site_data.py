@@ -15,6 +15,7 @@ from tada.data.sample import Sample
 from tada.package.file import Package
 from tada.recipe import Recipe
 from tada.runtime.errors import TadaError
+from tada.scores.metrics import Answers
 
 
 class Shown(NamedTuple):
@@ -90,6 +91,18 @@ class SiteData(ABC, Generic[SiteT]):
     @abstractmethod
     def outcome(self, site: SiteT, model: Any) -> Outcome:
         """What the model says about every sample, and the source's about the scored ones."""
+
+    @abstractmethod
+    def write_predictions(self, path: Path, predictions: Any) -> None:
+        """Write a table with a row for each sample, and any further ones beside it."""
+
+    @abstractmethod
+    def summary(self, outcome: Outcome, used: Any) -> dict[str, Any]:
+        """``data``, ``predicted`` and any ``notes`` of the results, by the predictions in use."""
+
+    def grouped(self, outcome: Outcome) -> dict[str, tuple[Answers, Answers]]:
+        """The answers before and after for whole patients or slides, by the name of that level."""
+        return {}
 
     def patient_sums(self, rows: Sequence[int], classes: tuple[str, ...]) -> Iterator[np.ndarray]:
         """Each patient's own term of the noisy sums, of length at most 1."""

@@ -3,6 +3,7 @@
 Reading a config imports this module and the task's class, so neither loads PyTorch until it works.
 """
 
+from tada.data.sample import Sample
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from tada.adaptation.method import Method
     from tada.adaptation.site_data import SiteData
     from tada.adaptation.site_model import SiteModel
+    from tada.package.contents import Contents
 
 
 class Task(ABC):
@@ -30,11 +32,16 @@ class Task(ABC):
         Options: The task's constants, which the recipe's ``task_options`` sets.
         defaults: Where the task departs from the defaults of the recipe's other keys.
         masks: Whether images are annotated by masks, in place of a label each.
+        one_label: Whether an image has one feature vector and one class. Dealing out a labelled
+            set and the audit need that.
+        parts: What each part of a package is that only this task has.
     """
 
     Options: ClassVar[type[Settings]] = Settings
     defaults: ClassVar[dict[str, Any]] = {}
     masks: ClassVar[bool] = False
+    one_label: ClassVar[bool] = False
+    parts: ClassVar[dict[str, str]] = {}
     scoring: ClassVar[Scoring]
 
     def unfit(self, recipe: Recipe) -> list[str]:
@@ -45,14 +52,22 @@ class Task(ABC):
         return METHODS[name]
 
     @abstractmethod
+    def prepare(
+        self, samples: Sequence[Sample] | None, recipe: Recipe, cache: Path, device: str
+    ) -> "Contents":
+        """What the package holds, from the source's samples."""
+
+    @abstractmethod
     def source_weights(self, package: Package, classes: Sequence[str], recipe: Recipe) -> Arrays:
         """The source's model over ``classes``, as the weights that sites train."""
 
     @abstractmethod
-    def site_data(self) -> "type[SiteData[Any]]": ...
+    def site_data(self) -> "type[SiteData[Any]]":
+        """What turns a site's images into rows, and a method's weights into a model."""
 
     @abstractmethod
-    def model(self) -> "type[SiteModel]": ...
+    def model(self) -> "type[SiteModel]":
+        """What a site keeps, and predicts with."""
 
 
 def task_for(name: str) -> Task:

@@ -41,7 +41,7 @@ def read_samples(
     known: Iterable[str] = (),
     scale: Scale | None = None,
     site: Path | None = None,
-    task: str = "classification",
+    masks: bool = False,
 ) -> list[Sample]:
     """Every image of the data in its order, and of each slide the tiles that hold tissue.
 
@@ -49,18 +49,17 @@ def read_samples(
         known: The classes that have a spelling already.
         scale: The model's, which slides are tiled at.
         site: The site folder, whose labels and forgotten patients apply.
-        task: For ``nuclei``, samples have masks in place of labels.
+        masks: Whether the task has masks in place of labels.
     """
-    nuclei = task == "nuclei"
-    rows = with_tiles(read_rows(settings, masks=nuclei), settings, scale, annotated=not nuclei)
-    unlabelled = not (nuclei or any(row.label for row in rows))
+    rows = with_tiles(read_rows(settings, masks=masks), settings, scale, annotated=not masks)
+    unlabelled = not (masks or any(row.label for row in rows))
     if unlabelled and is_table(settings.data) and Table(settings).names_masks():
         notices.print(
             f"Warning: {settings.data} has no labels, and its `instances` are not read, since the "
             "task is classification. To find nuclei, set `task: nuclei`."
         )
-    samples = as_samples(rows, settings, known=tuple(known), site=site, masks=nuclei)
-    return zoomed_samples(samples, settings, scale) if nuclei and scale else samples
+    samples = as_samples(rows, settings, known=tuple(known), site=site, masks=masks)
+    return zoomed_samples(samples, settings, scale) if masks and scale else samples
 
 
 def read_to_predict(settings: DataSettings, scale: Scale) -> list[Sample]:

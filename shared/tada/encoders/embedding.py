@@ -12,9 +12,9 @@ from torch import Tensor
 from tada.data.images.loading import load_image
 from tada.data.sample import Sample, UnreadableImage
 from tada.encoders.augment import DRAWS, augment
-from tada.encoders.backbone import Backbone
 from tada.encoders.cache import FeatureCache
 from tada.encoders.decoding import ahead, content_keys, read_each
+from tada.encoders.encoder import Encoder
 from tada.runtime.console import notices, progress
 
 SHARD_IMAGES = 256
@@ -43,7 +43,7 @@ class Embedding:
 
 
 def embed(
-    backbone: Backbone, samples: Sequence[Sample], cache: Path | None, *, copies: int = 0
+    backbone: Encoder, samples: Sequence[Sample], cache: Path | None, *, copies: int = 0
 ) -> Embedding:
     """``(1 + copies, images, width)``: the features of each image, and of augmented copies.
 
@@ -53,7 +53,7 @@ def embed(
 
 
 def embed_chunks(
-    backbone: Backbone,
+    backbone: Encoder,
     samples: Sequence[Sample],
     cache: Path | None,
     *,
@@ -97,7 +97,7 @@ def embed_chunks(
 
 
 def features_of(
-    backbone: Backbone, pixels: np.ndarray, draws: np.ndarray | None = None
+    backbone: Encoder, pixels: np.ndarray, draws: np.ndarray | None = None
 ) -> np.ndarray:
     """The features of images given as bytes, augmented first if there are ``draws`` for that."""
 
@@ -109,9 +109,7 @@ def features_of(
     return backbone.batches.map(forward, *arrays)
 
 
-def load_pixels(
-    backbone: Backbone, samples: Sequence[Sample]
-) -> list[np.ndarray | UnreadableImage]:
+def load_pixels(backbone: Encoder, samples: Sequence[Sample]) -> list[np.ndarray | UnreadableImage]:
     """Decode and resize images on several threads."""
     resized, size = backbone.preprocessing.pixels, backbone.preprocessing.size
     return read_each(lambda sample: resized(load_image(sample, size)), samples)
@@ -131,7 +129,7 @@ def _missing_shards(
 
 
 def _embed_shard(
-    backbone: Backbone,
+    backbone: Encoder,
     pixels: np.ndarray,
     keys: list[str],
     store: FeatureCache | None,

@@ -9,10 +9,11 @@ import numpy as np
 
 from tada.data.taxonomy import Taxonomy
 from tada.encoders.preprocessing import Preprocessing
+from tada.encoders.spec import EncoderSpec
 from tada.recipe import Recipe
 from tada.runtime.errors import TadaError
 from tada.runtime.files import DamagedFile, Format, digest_of
-from tada.runtime.settings import Settings, validate
+from tada.runtime.settings import validate
 
 FORMAT = Format("package", 1)
 
@@ -31,31 +32,21 @@ PARTS = {
     "laplace": "the Kronecker factors of the head's Laplace posterior, cut to a low rank",
     "source": "the source gradient subspace, and each class's gradient mean and variance in it",
     "anchor": "the anchor gradient subspace, and the gradient mean and variance in it",
-    "foreground": "the same five parts for the head that tells nuclei from background",
-    "distances": "the head that gives each pixel's place in its nucleus",
-    "stain": "how much haematoxylin and eosin the source's usual image holds",
 }
 
 
-class PackageInfo(Settings):
+class PackageInfo(EncoderSpec):
     """The package's JSON header.
 
     Attributes:
-        backbone: A timm architecture.
-        taps: The blocks whose outputs are the features; none for the model's own last layer.
         blocks: The names of the backbone's parameters, block by block from the input.
-        centred: Whether the features dwell on the middle of an image.
         temperature: What the source head's logits are divided by, to be calibrated.
         unfamiliar_above: The mean squared standardised feature above which an image is unfamiliar.
         epsilon: The package's differential privacy, if it has any.
     """
 
-    task: str = "classification"
-    backbone: str
-    taps: tuple[int, ...]
+    task: str
     blocks: tuple[tuple[str, ...], ...]
-    centred: bool = False
-    preprocessing: Preprocessing
     taxonomy: Taxonomy
     temperature: float = 1.0
     unfamiliar_above: float = NO_LIMIT
@@ -112,12 +103,14 @@ class Package:
         prefix = f"{name}/"
         return {k.removeprefix(prefix): v for k, v in self.arrays.items() if k.startswith(prefix)}
 
-    def contents(self) -> list[tuple[str, str, dict[str, tuple[int, ...]]]]:
-        """Each part that is in the file, what it is, and the shapes of its arrays."""
-        names = {key.partition("/")[0] for key in self.arrays}
+    def contents(
+        self, more: Mapping[str, str] = {}
+    ) -> list[tuple[str, str, dict[str, tuple[int, ...]]]]:
+        """Each part that is in the file, what it is by ``PARTS`` or ``more``, and its shapes."""
+        names, parts = {key.partition("/")[0] for key in self.arrays}, {**PARTS, **more}
         return [
-            (name, PARTS.get(name, "unknown"), {k: v.shape for k, v in self.part(name).items()})
-            for name in dict.fromkeys([*PARTS, *sorted(names)])
+            (name, parts.get(name, "unknown"), {k: v.shape for k, v in self.part(name).items()})
+            for name in dict.fromkeys([*parts, *sorted(names)])
             if name in names
         ]
 

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from tada.data import synthetic
 from tada.encoders.augment import DRAWS
-from tada.encoders.backbone import Backbone
 from tada.encoders.embedding import features_of
+from tada.encoders.encoder import Encoder
 from tada.equations.class_sums import means_and_counts, patient_sums
 from tada.equations.noise import gaussian_noise, noise_multiplier
 from tada.equations.ridge import LOGIT_GAP
@@ -16,7 +16,7 @@ PUBLIC_TILES = 128
 
 
 def private_head(
-    backbone: Backbone,
+    backbone: Encoder,
     features: Tensor,
     members: Tensor,
     patients: Tensor,
@@ -55,7 +55,7 @@ def _noisy_means(
     return means_and_counts(sums + noise, radius)
 
 
-def _public_moments(backbone: Backbone) -> tuple[Tensor, Tensor]:
+def _public_moments(backbone: Encoder) -> tuple[Tensor, Tensor]:
     rng = np.random.default_rng(0)
     tiles = [synthetic.tile(str(name), rng) for name in rng.choice(synthetic.CLASSES, PUBLIC_TILES)]
     pixels = np.stack([backbone.preprocessing.pixels(tile) for tile in tiles])

@@ -40,8 +40,7 @@ def describe_ending(ending: Ending | None, cause: str = "") -> Results | None:
 
 
 def scoring_of(results: Results) -> Scoring:
-    """Results that name no task are of classification."""
-    return scoring_for(results.get("task", "classification"))
+    return scoring_for(results["task"])
 
 
 def headline(answers: Any, known: Collection[str], scoring: Scoring = IMAGES) -> Results:

@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 from tada.data import DataSettings, read_samples, synthetic
 from tada.recipe import Recipe
-from tada.tasks.classification.prepare import prepare
+from tada.tasks.preparing import prepare
 from tada_client.cli import app
 
 CLIENT = Path(sys.executable).with_name("tada-client")

@@ -16,12 +16,12 @@ from tada.data import read_samples
 from tada.nuclei import synthetic
 from tada.recipe import Recipe
 from tada.runtime.settings import validate
-from tada.tasks.classification.prepare import prepare
 from tada.tasks.nuclei import methods, stain
 from tada.tasks.nuclei.fields import load_pixels
 from tada.tasks.nuclei.model import segmenter_of
 from tada.tasks.nuclei.network import Body
 from tada.tasks.nuclei.survey import Survey
+from tada.tasks.preparing import prepare
 from tada_sim.folders import source_samples
 from tada_sim.scenario import load_scenario
 
@@ -37,7 +37,7 @@ class World:
         self.package = self.prepare()
         known, scale = self.package.taxonomy.known, self.package.preprocessing.scale
         sites = self.recipe().sites
-        self.sites = [read_samples(s, known=known, scale=scale, task="nuclei") for s in sites]
+        self.sites = [read_samples(s, known=known, scale=scale, masks=True) for s in sites]
 
     def recipe(self, *overrides):
         return load_scenario(self.file, overrides=[*QUICK, *overrides])

@@ -37,7 +37,7 @@ def folder(tmp_path, monkeypatch):
 def samples(*lines: str, header="path,instances,classes,split,complete", **settings):
     Path("t.csv").write_text("\n".join([header, *lines]))
     reading = DataSettings(**{"data": "t.csv", "class_numbers": NUMBERS, **settings})
-    return read_samples(reading, task="nuclei", scale=SCALE)
+    return read_samples(reading, masks=True, scale=SCALE)
 
 
 def nuclei(line: str, **settings) -> Nuclei:
@@ -142,7 +142,7 @@ def test_consep_as_downloaded():
         savemat(
             f"CoNSeP/{split}/Labels/1.mat", {"inst_map": 1.0 * INSTANCES, "type_map": 1.0 * types}
         )
-    test, train = read_samples(DataSettings(data="CoNSeP"), task="nuclei")
+    test, train = read_samples(DataSettings(data="CoNSeP"), masks=True)
     assert (test.split, train.split, train.label) == ("test", "train", None)
     assert_expected(found := load_field(train, SCALE)[1], ("malignant epithelial", "inflammatory"))
     assert found.complete and "endothelial" in test.labels
@@ -209,7 +209,7 @@ def test_an_image_does_not_take_the_annotation_of_its_namesake():
         Path(case).mkdir(parents=True)
         Image.open("a.png").save(f"{case}/1.png")
     savemat("set/a/1.mat", {"inst_map": INSTANCES})
-    annotated, other = read_samples(DataSettings(data="set"), task="nuclei")
+    annotated, other = read_samples(DataSettings(data="set"), masks=True)
     assert annotated.masks and not other.masks
 
 
@@ -219,7 +219,7 @@ def test_lizard_as_downloaded():
     Image.open("a.png").save("Lizard/Lizard_Images1/dpath_1.png")
     stored = {"inst_map": INSTANCES, "id": [[300], [7], [41]], "class": [[5], [2], [2]]}
     savemat("Lizard/Lizard_Labels/Labels/dpath_1.mat", stored, do_compression=True)
-    (sample,) = read_samples(DataSettings(data="Lizard"), task="nuclei")
+    (sample,) = read_samples(DataSettings(data="Lizard"), masks=True)
     assert_expected(load_field(sample, SCALE)[1], ("epithelial", "eosinophil"))
 
 
@@ -232,9 +232,9 @@ def test_pannuke_as_downloaded():
     np.save("PanNuke/Fold 1/masks/fold1/masks.npy", masks)
     np.save("PanNuke/Fold 1/images/fold1/images.npy", np.full((2, 20, 30, 3), PINK, float))
     np.save("PanNuke/Fold 1/images/fold1/types.npy", ["Colon", "Breast"])
-    empty, _ = read_samples(DataSettings(data="PanNuke"), task="nuclei")
+    empty, _ = read_samples(DataSettings(data="PanNuke"), masks=True)
     assert load_field(empty, SCALE)[1].complete and not empty.labels
-    (sample,) = read_samples(DataSettings(data="PanNuke", where={"label": "breast"}), task="nuclei")
+    (sample,) = read_samples(DataSettings(data="PanNuke", where={"label": "breast"}), masks=True)
     pixels, found = load_field(sample, SCALE)
     assert (pixels == PINK).all() and sample.name == "Fold 1/images/fold1/images.npy#1"
     assert_expected(found, ("neoplastic", "epithelial"))
@@ -253,7 +253,7 @@ def test_a_folder_of_images_instances_and_classes():
     for kind, name in {"images": "a.png", "instances": "ids.png", "classes": "kinds.png"}.items():
         Path("set", kind).mkdir(parents=True)
         Image.open(name).save(f"set/{kind}/x.png")
-    (sample,) = read_samples(DataSettings(data="set", class_numbers=NUMBERS), task="nuclei")
+    (sample,) = read_samples(DataSettings(data="set", class_numbers=NUMBERS), masks=True)
     assert_expected(load_field(sample, SCALE)[1])
 
 
@@ -269,7 +269,7 @@ def test_qupath_objects(capsys):
             None, 14, 0, 24, 9, kind="cell", nucleusGeometry=feature("", 16, 2, 19, 4)["geometry"]
         )
     )
-    (sample,) = read_samples(DataSettings(data="a.png"), task="nuclei")
+    (sample,) = read_samples(DataSettings(data="a.png"), masks=True)
     found = load_field(sample, SCALE)[1]
     assert found.areas[found.labels.index(None)] == 6
 
@@ -284,7 +284,7 @@ def test_qupath_regions_say_where_every_nucleus_is_outlined():
 def test_the_nuclei_of_a_slide_fall_to_its_tiles_at_the_models_scale():
     write_slide(Path("s.tif"), (1024, 1024), [(0, 0, 384, 128, PINK)], mpp=0.25)
     draw(feature("immune", 120, 40, 140, 60), path="s.geojson")
-    first, second, third = read_samples(DataSettings(data="s.tif"), task="nuclei", scale=SCALE)
+    first, second, third = read_samples(DataSettings(data="s.tif"), masks=True, scale=SCALE)
     pixels, found = load_field(second, SCALE)
     assert pixels.shape == (64, 64, 3) and found.areas.tolist() == [6 * 10]
     assert (first.labels, third.masks) == (("immune", "tumour"), None)
@@ -362,7 +362,7 @@ def test_a_mask_of_classes_is_not_taken_for_nuclei():
 def test_bare_numbers_do_not_join_named_classes():
     def labels(known, **settings):
         reading = DataSettings(data="t.csv", **settings)
-        return read_samples(reading, known=known, task="nuclei")[0].labels
+        return read_samples(reading, known=known, masks=True)[0].labels
 
     samples("a.png,ids.png,kinds.png")
     with pytest.raises(TadaError, match=r"bare numbers \(1, 2\).*class_numbers"):
@@ -394,7 +394,7 @@ def test_a_survey_tells_nuclei_from_a_column_of_the_same_name():
 
 def test_the_real_masks(real_data):
     settings = DataSettings(data=real_data / "nuclei/index.csv", where={"patient": "test_10"})
-    for sample in read_samples(settings, task="nuclei")[:4]:
+    for sample in read_samples(settings, masks=True)[:4]:
         found = load_field(sample, SCALE)[1]
         classes = np.asarray(Image.open(sample.masks.classes))
         assert (found.class_map(["1", "2", "3", "4"]) + 1 == classes).mean() > 0.999

@@ -121,7 +121,7 @@ def test_the_files_of_an_image_read_back_as_the_same_nuclei(tmp_path):
         "path,instances,classes\na.png,out/a-instances.png,out/a-classes.png\na.png,out/a.geojson,"
     )
     numbers = json.loads((tmp_path / "out/class-numbers.json").read_bytes())["class_numbers"]
-    for sample in read_samples(DataSettings(data=table, class_numbers=numbers), task="nuclei"):
+    for sample in read_samples(DataSettings(data=table, class_numbers=numbers), masks=True):
         assert_same(load_field(sample, Scale(256, None))[1], expected)
     changed = (np.asarray(Image.open(tmp_path / "out/a-overlay.png"))[:90] != pixels).any(axis=2)
     assert changed.any() and expected.instances[changed].all()

@@ -1,7 +1,10 @@
 """A site's images as one feature vector each. A large site learns from a sample of them."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -20,7 +23,10 @@ from tada.adaptation.sampling import Sampler
 from tada.adaptation.site_data import Outcome, Shown, SiteData
 from tada.adaptation.site_model import Decision
 from tada.adaptation.weights import EXCLUDED, Weights, adapt, backbone_part, with_head
+from tada.scores import groups
+from tada.scores.metrics import Answers
 from tada.scores.predictions import Predictions
+from tada.scores.tables import write_groups, write_predictions
 from tada.tasks.classification.model import Classifier
 from tada.tasks.classification.source_weights import source_weights
 
@@ -88,6 +94,36 @@ class ImageData(SiteData[ImageSite]):
         shown = Shown(rows, self._frozen[rows].cpu().numpy(), adapted.cpu().numpy())
         before = self.predict(self.Model.source_only(self.package, self.device))
         return Outcome(model, before, after, flatness_curves(site, model.weights), shown)
+
+    def write_predictions(self, path: Path, predictions: Predictions) -> None:
+        write_predictions(path, self.samples, predictions, self.unreadable)
+        write_groups(path, self.samples, predictions)
+
+    def summary(self, outcome: Outcome, used: Predictions) -> dict[str, Any]:
+        before, after = Counter(outcome.before.labels), Counter(outcome.after.labels)
+        classes = dict.fromkeys(outcome.after.classes + outcome.before.classes)
+        flagged = {"review": int(used.review.sum()), "unfamiliar": int(used.unfamiliar.sum())}
+        return {
+            "data": flagged | {"unreadable": len(self.unreadable)},
+            "predicted": {name: {"before": before[name], "after": after[name]} for name in classes},
+        }
+
+    def grouped(self, outcome: Outcome) -> dict[str, tuple[Answers, Answers]]:
+        """Only where the test patients or slides are not simply the images again."""
+        rows = [row for row, sample in enumerate(self.samples) if sample.is_scored]
+        test, found = [self.samples[row] for row in rows], {}
+
+        def answers(pooled: groups.Groups) -> Answers:
+            pairs = zip(pooled.members, pooled.truths, strict=True)
+            return Answers.of([replace(test[m[0]], label=t) for m, t in pairs], pooled.predictions)
+
+        for level in get_args(groups.Level):
+            old, new = (
+                groups.pool(test, p.rows(rows), level) for p in (outcome.before, outcome.after)
+            )
+            if any(new.truths) and len(new.names) < len(test):
+                found[level] = answers(old), answers(new)
+        return found
 
     def _features(self, model: Classifier) -> Features:
         if backbone_part(model.weights) or model.package != self.package:

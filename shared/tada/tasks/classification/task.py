@@ -1,21 +1,32 @@
 """The task ``classification``."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tada.adaptation.task import Task
+from tada.data.sample import Sample
 from tada.package.file import Arrays, Package
 from tada.recipe import Recipe
 from tada.scores.scoring import IMAGES
 from tada.tasks.classification.source_weights import source_weights
 
 if TYPE_CHECKING:
+    from tada.package.contents import Contents
     from tada.tasks.classification.model import Classifier
     from tada.tasks.classification.site_data import ImageData
 
 
 class Classification(Task):
     scoring = IMAGES
+    one_label = True
+
+    def prepare(
+        self, samples: Sequence[Sample] | None, recipe: Recipe, cache: Path, device: str
+    ) -> "Contents":
+        from tada.tasks.classification.prepare import prepare
+
+        return prepare(samples, recipe, cache, device)
 
     def source_weights(self, package: Package, classes: Sequence[str], recipe: Recipe) -> Arrays:
         return source_weights(package, classes, recipe)

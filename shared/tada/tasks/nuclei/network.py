@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tada.encoders.backbone import default_config
 from tada.encoders.device import mixed_precision
+from tada.encoders.loaders.timm import default_config
 from tada.runtime.errors import TadaError
 
 STRIDE = 32

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,7 +26,13 @@ from tada.tasks.nuclei.hierarchy import foreground_part
 from tada.tasks.nuclei.model import NucleiModel, segmenter_of
 from tada.tasks.nuclei.site import NucleiSite, TypeHead
 from tada.tasks.nuclei.survey import BACKGROUND, NUCLEUS, Rows, Survey
+from tada.tasks.nuclei.tables import write_counts
 from tada.tasks.nuclei.tiles import segment_image
+
+_PARTIAL = (
+    "Some test images are only partly annotated. Nuclei that are wrongly found in the rest of them "
+    "are not counted, so the scores are too high."
+)
 
 
 @dataclass(eq=False)
@@ -106,6 +114,19 @@ class NucleiData(SiteData[NucleiSite]):
     def outcome(self, site: NucleiSite, model: NucleiModel) -> Outcome:
         before = self.predict(NucleiModel.source_only(self.package, self.device))
         return Outcome(model, before, self.predict(model, every=True))
+
+    def write_predictions(self, path: Path, predictions: Findings) -> None:
+        write_counts(path, self.samples, predictions, self.unreadable)
+
+    def summary(self, outcome: Outcome, used: Findings) -> dict[str, Any]:
+        found = outcome.after
+        totals = zip(found.classes, found.counts.sum(axis=0).tolist(), strict=True)
+        partial = any(s.is_scored and s.masks and s.masks.complete is False for s in self.samples)
+        return {
+            "notes": [_PARTIAL] * partial,
+            "data": {"unreadable": int((~found.seen).sum())},
+            "predicted": {name: {"after": count} for name, count in totals},
+        }
 
 
 def _pool(rows: Rows, allows: dict[str, list[bool]], seen: list[bool]) -> Pool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,22 +10,22 @@ from torch import Tensor
 from tada.adaptation.weights import Weights
 from tada.data.masks.instances import Nuclei
 from tada.data.sample import Sample, UnreadableImage
-from tada.encoders.backbone import default_config
 from tada.encoders.device import pick_device, takes_bfloat16
 from tada.encoders.embedding import list_unreadable, patient_numbers
+from tada.encoders.loaders.timm import default_config
 from tada.encoders.preprocessing import Preprocessing
 from tada.equations.familiarity import spread
 from tada.package import statistics
-from tada.package.file import Package, PackageInfo
-from tada.recipe import Recipe
-from tada.runtime.console import progress
-from tada.runtime.errors import TadaError
-from tada.tasks.classification.prepare import (
+from tada.package.contents import (
     WITHOUT_STATISTICS,
+    Contents,
     head_statistics,
     large_classes,
     taxonomy_of,
 )
+from tada.recipe import Recipe
+from tada.runtime.console import progress
+from tada.runtime.errors import TadaError
 from tada.tasks.nuclei import stain
 from tada.tasks.nuclei.features import PIXELS, SHAPES, View, random_places
 from tada.tasks.nuclei.fields import load_field
@@ -51,11 +50,8 @@ Piece = tuple[np.ndarray, Nuclei, int]
 """Pixels, their nuclei, and their patient."""
 
 
-@torch.no_grad()
-def prepare_nuclei(
-    samples: Sequence[Sample] | None, recipe: Recipe, out: Path, *, device: str = "auto"
-) -> Package:
-    """Write the package to ``out``. It uses the annotated training rows of ``samples`` only."""
+def prepare(samples: Sequence[Sample] | None, recipe: Recipe, device: str) -> Contents:
+    """It uses the annotated training rows of ``samples`` only."""
     annotated = [s for s in samples or () if s.masks and s.split == "train"]
     if not annotated:
         raise TadaError(
@@ -63,30 +59,27 @@ def prepare_nuclei(
             "`instances` and `classes`, or one of the other formats of masks."
         )
     names = sorted({label for sample in annotated for label in sample.labels})
-    taxonomy_of(names, recipe, names)
+    taxonomy_of(names, recipe)
     parts = _read(annotated, recipe)
     counts = [len({patient for _, n, patient in parts if name in n.labels}) for name in names]
     large = torch.tensor(counts) >= recipe.package.min_patients
     contents = large_classes(names, large, recipe.package)
     classes = contents.classes
     body, heads = _trained(parts, classes, recipe, device)
-    arrays = _arrays(body, heads, parts, classes, recipe)
-    notes = [TRAINED, *contents.notes]
-    if "laplace/rest" not in arrays:
-        notes.append(f"The source has too few patients. {WITHOUT_STATISTICS}")
+    contents.parts = _parts(body, heads, parts, classes, recipe)
+    contents.notes.insert(0, TRAINED)
+    if "laplace" not in contents.parts:
+        contents.notes.append(f"The source has too few patients. {WITHOUT_STATISTICS}")
     config, size = default_config(recipe.model.backbone), recipe.model.size or TILE
-    info = PackageInfo(
-        task="nuclei",
-        backbone=recipe.model.backbone,
-        taps=tuple(range(recipe.nuclei.stages)),
-        blocks=(),
-        preprocessing=Preprocessing(
+    contents.header = {
+        "backbone": recipe.model.backbone,
+        "taps": tuple(range(recipe.nuclei.stages)),
+        "blocks": (),
+        "preprocessing": Preprocessing(
             size=size, mean=config.mean, std=config.std, source_size=size, mpp=recipe.model.mpp
         ),
-        taxonomy=taxonomy_of(classes, recipe, names),
-        notes=tuple(notes),
-    )
-    return Package.write(out, info, {name: a.cpu().numpy() for name, a in arrays.items()})
+    }
+    return contents
 
 
 def _read(samples: Sequence[Sample], recipe: Recipe) -> list[Piece]:
@@ -124,9 +117,9 @@ def _trained(
     return body, heads
 
 
-def _arrays(
+def _parts(
     body: Body, heads: Heads, parts: list[Piece], classes: list[str], recipe: Recipe
-) -> Weights:
+) -> dict[str, Weights]:
     """The network, with both classifying heads on standardised features.
 
     The type head that trained the network read one level. This one is fitted to all of them.
@@ -149,7 +142,7 @@ def _arrays(
     measured = (parts[row][0] for row in rng.permutation(len(parts))[:DESCRIBED_PIECES])
     if (strengths := stain.strengths(measured, rng)) is not None:
         found["stain"] = {"strengths": torch.from_numpy(strengths).float()}
-    return {f"{part}/{name}": a for part, arrays in found.items() for name, a in arrays.items()}
+    return found
 
 
 def _described(

@@ -1,9 +1,11 @@
 """The task ``nuclei``."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tada.adaptation.task import Task
+from tada.data.sample import Sample
 from tada.package.file import Arrays, Package
 from tada.recipe import Recipe
 from tada.runtime.errors import TadaError
@@ -12,6 +14,7 @@ from tada.tasks.nuclei.source_weights import source_weights
 
 if TYPE_CHECKING:
     from tada.adaptation.method import Method
+    from tada.package.contents import Contents
     from tada.tasks.nuclei.model import NucleiModel
     from tada.tasks.nuclei.site_data import NucleiData
 
@@ -19,6 +22,11 @@ if TYPE_CHECKING:
 class NucleiTask(Task):
     scoring = NUCLEI
     masks = True
+    parts = {
+        "foreground": "the same five parts for the head that tells nuclei from background",
+        "distances": "the head that gives each pixel's place in its nucleus",
+        "stain": "how much haematoxylin and eosin the source's usual image holds",
+    }
     defaults = {
         "rounds": 3,
         "model": {"backbone": "resnet18.a1_in1k"},
@@ -55,6 +63,13 @@ class NucleiTask(Task):
                 f"{', '.join(METHODS)}."
             )
         return METHODS[name]
+
+    def prepare(
+        self, samples: Sequence[Sample] | None, recipe: Recipe, cache: Path, device: str
+    ) -> "Contents":
+        from tada.tasks.nuclei.source import prepare
+
+        return prepare(samples, recipe, device)
 
     def source_weights(self, package: Package, classes: Sequence[str], recipe: Recipe) -> Arrays:
         return source_weights(package, classes, recipe)

@@ -1,0 +1,25 @@
+"""All that a site needs, besides the weights, to rebuild an encoder."""
+
+from typing import Any
+
+from tada.encoders.preprocessing import Preprocessing
+from tada.runtime.settings import Settings
+
+
+class EncoderSpec(Settings):
+    """A part of a package's header.
+
+    Attributes:
+        loader: The name of an encoder class that is installed at the site.
+        backbone: The architecture, as the config names it.
+        options: Whatever else the loader needs, as JSON.
+        taps: The blocks whose outputs are the features; none for the model's own last layer.
+        centred: Average with a second pass on a close-up of the middle, and pool mostly over it.
+    """
+
+    loader: str = "timm"
+    backbone: str
+    options: dict[str, Any] = {}
+    taps: tuple[int, ...] = ()
+    centred: bool = False
+    preprocessing: Preprocessing
