@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
+from tada.adaptation.task import task_for
 from tada.data.copies import real_paths
 from tada.data.images.loading import UnreadableImage, content_key
 from tada.data.kinds import CONTACT_SHEET
@@ -126,7 +127,7 @@ def _content_keys(folder: Path, config: SiteConfig, rows: list[Row]) -> tuple[se
     """The keys of the images, with slides tiled as each of the site's packages tiles them."""
     keys, unreadable = set(), set()
     for path in (folder / "packages").glob("[!.]*.safetensors"):
-        if (package := Package.load(path)).info.task != "classification":
+        if task_for((package := Package.load(path)).info.task).masks:
             continue  # Nothing is cached for nuclei.
         for row in with_tiles(rows, config, package.preprocessing.scale, annotated=True):
             sample = Sample(row.name, row.path, None, "", part=row.part, problem=row.problem)

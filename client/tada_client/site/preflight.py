@@ -9,6 +9,7 @@ from pathlib import Path
 
 import httpx
 
+from tada.adaptation.task import task_for
 from tada.data.kinds import CONTACT_SHEET
 from tada.data.survey import survey
 from tada.federation.trust import Identity
@@ -74,8 +75,8 @@ def _data(site: Site) -> Verdicts:
     package = site.package_path(plan.package) if plan else None
     loaded = Package.load(package) if package and package.exists() else None
     known = loaded.taxonomy.known if loaded else ()
-    task = plan.recipe.task if plan else None
-    found = survey(site.config, known=known, site=site.folder, decode=True, task=task)
+    masks = task_for(plan.recipe.task).masks if plan else None
+    found = survey(site.config, known=known, site=site.folder, decode=True, masks=masks)
     yield Grade.OK, "\n".join(found.lines())
     sheet = site.folder / CONTACT_SHEET
     scale = loaded.preprocessing.scale if loaded else USUAL_SCALE
@@ -83,7 +84,7 @@ def _data(site: Site) -> Verdicts:
     yield Grade.OK, f"Look at {sheet}: it shows what the model will see."
     for warning in found.warnings + untiled:
         yield Grade.WARNING, warning
-    if privacy.epsilon and (task == "nuclei" or any(sample.masks for sample in found.samples)):
+    if privacy.epsilon and (masks or any(sample.masks for sample in found.samples)):
         yield (
             Grade.FAILED,
             "Differential privacy is not available for nuclei. Unset privacy.epsilon.",

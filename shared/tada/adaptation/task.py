@@ -3,7 +3,6 @@
 Reading a config imports this module and the task's class, so neither loads PyTorch until it works.
 """
 
-from tada.data.sample import Sample
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from tada.adaptation.state import NOISY_SUMS, NoisySums, State
+from tada.data.sample import Sample
 from tada.package.file import Arrays, Package
 from tada.recipe import METHODS, TASKS, Recipe
 from tada.runtime.errors import TadaError

@@ -62,16 +62,16 @@ def survey(
     known: Iterable[str] = (),
     site: Path | None = None,
     decode: bool = False,
-    task: str | None = None,
+    masks: bool | None = None,
 ) -> Survey:
     """Read the data as a run would, and raise what a run would raise.
 
     Args:
         decode: Open every image. Otherwise only slides are opened, and images only looked for.
-        task: By default nuclei, if the data has masks.
+        masks: Whether the task has masks in place of labels. By default, if the data has any.
     """
-    rows = read_rows(settings, masks=task == "nuclei" if task else None)
-    masks = task == "nuclei" or any(row.masks for row in rows)
+    rows = read_rows(settings, masks=masks)
+    masks = masks or any(row.masks for row in rows)
     drawn = {row.path: row.annotations for row in rows if row.annotations}
     samples = as_samples(rows, settings, known=tuple(known), site=site, masks=masks)
     slides, warnings, unreadable = 0, [], []
