@@ -19,6 +19,7 @@ from typer.testing import CliRunner
 import tada
 from tada import TadaError
 from tada.data import DataSettings, Scale, read_samples
+from tada.data.images import depth
 from tada.data.synthetic import SITE_STAINS, SOURCE_CLASSES, write_folder
 from tada.recipe import Recipe
 from tada_client.cli import app
@@ -259,3 +260,17 @@ def test_a_slide_of_50000_pixels_a_side_is_predicted_within_2_gb(config, tmp_pat
     assert usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) < 2e9
     assert len(rows(tmp_path / "map.csv")) == 24 * 16 + 20 * 16
     assert "704/704" in (tmp_path / "terminal").read_text()
+
+
+def test_one_deep_image_is_predicted_by_the_rule_of_its_site(config, tmp_path):
+    site = shutil.copytree(config.parent, tmp_path / "site")
+    depth.RECORD.write_json(site / depth.RECORD_NAME, {"levels": [0, 4095]})
+    Image.fromarray(np.full((32, 32), 803, np.uint16)).save(tmp_path / "dark.png")
+    model = tada.load_model(site)
+    expected = model.predict(Image.new("L", (32, 32), 50)).probabilities
+    assert np.allclose(model.predict(tmp_path / "dark.png").probabilities, expected)
+    client(site / "config.yaml", "predict", tmp_path / "dark.png", "--out", tmp_path / "p.csv")
+    (row,) = rows(tmp_path / "p.csv")
+    assert np.allclose([float(row[f"p_{name}"]) for name in model.classes], expected, atol=1e-4)
+    alone = tada.load_model(config).predict(tmp_path / "dark.png").probabilities
+    assert not np.allclose(alone, expected, atol=1e-4)

@@ -9,6 +9,7 @@ from tada.data import DataSettings, Scale, read_samples
 from tada.data.images.loading import UnreadableImage, content_key, load_image
 from tada.data.sample import Tile
 from tada.data.slides.annotations import read_annotations
+from tada.data.slides.pyramid import Pyramid
 from tada.data.slides.slide import open_slide
 from tada.data.slides.tissue import find_tissue
 from tada.runtime.errors import TadaError
@@ -111,6 +112,18 @@ def test_every_region_of_an_ome_tiff_is_that_of_its_array(tmp_path):
         assert np.array_equal(found, padded[y : y + side, x : x + side])
 
 
+def test_a_tile_that_is_left_out_is_white_and_one_that_is_cut_off_is_damaged(tmp_path):
+    tile, path = np.full((256, 256, 3), PINK, np.uint8), tmp_path / "s.ome.tif"
+    layout = {"shape": (256, 5120, 3), "dtype": "uint8", "tile": (256, 256)}
+    tifffile.imwrite(path, iter([tile, None, *[tile] * 18]), **layout)
+    with tifffile.TiffFile(path) as file:
+        end = file.pages.first.dataoffsets[-1]
+    path.write_bytes(path.read_bytes()[:end])
+    assert Pyramid(path).read_region((256, 0), 0, (9, 9)).getpixel((0, 0)) == (255, 255, 255)
+    with pytest.raises(UnreadableImage, match="cut short"):
+        Pyramid(path).read_region((4864, 0), 0, (256, 256))
+
+
 def test_an_ome_tiff_that_is_no_one_picture_is_refused(tmp_path):
     plane, options = np.zeros((64, 5000), np.uint8), {"tile": (64, 512), "photometric": 1}
     tifffile.imwrite(tmp_path / "a.ome.tif", [plane] * 5, metadata={"axes": "CYX"}, **options)
@@ -121,7 +134,7 @@ def test_an_ome_tiff_that_is_no_one_picture_is_refused(tmp_path):
     assert "several planes" in channels.problem and "2 scans" in scans.problem
 
 
-@pytest.mark.parametrize("unscanned", [None, 0, 50, 128, 235, 255])
+@pytest.mark.parametrize("unscanned", [None, 0, 50, 128, 200, 235, 255])
 @pytest.mark.parametrize(
     "glass", [(255,) * 3, (242,) * 3, (205,) * 3, (170,) * 3, (232, 222, 198), (225, 216, 228)]
 )
@@ -132,7 +145,7 @@ def test_tissue_on_any_glass_beside_any_unscanned_area(glass, unscanned):
     picture[160:200, 160:240] *= random.uniform(0.5, 0.9, (40, 80, 1))
     picture += random.normal(0, 2, picture.shape)
     if unscanned is not None:
-        picture[:42], picture[:, -31:] = unscanned, unscanned
+        picture[:42], picture[:, -31:], picture[262:], picture[:, :130] = [unscanned] * 4
     overview = picture.clip(0, 255).reshape(100, 4, 100, 4, 3).mean((1, 3)).round()
     expected = np.zeros((100, 100), bool)
     expected[40:60, 40:60] = True

@@ -16,7 +16,7 @@ from tada.data import DataSettings, Scale, read_samples
 from tada.data.masks import drawn
 from tada.data.masks.instances import Nuclei
 from tada.data.masks.outlines import fill, trace
-from tada.data.sample import Tile
+from tada.data.sample import Masks, Tile
 from tada.data.slides.slide import open_slide
 from tada.tasks.nuclei.fields import load_field
 from tada.tasks.nuclei.metrics import Matches, match
@@ -191,7 +191,7 @@ def test_a_slide_gives_each_nucleus_once_in_bounded_memory(tmp_path, step, shape
     features = json.loads((tmp_path / "out/s.geojson").read_bytes())["features"]
     rings = [np.array(feature["geometry"]["coordinates"][0]) for feature in features]
     assert sorted([*r.min(0), *r.max(0)] for r in rings) == sorted(boxes.tolist())
-    assert drawn.read(tmp_path / "out/s.geojson").within(Tile(0, 0, 1000 * step)).count == 9
+    assert drawn.read(Masks(tmp_path / "out/s.geojson")).within(Tile(0, 0, 1000 * step)).count == 9
     classes = tifffile.imread(tmp_path / "out/s-classes.tif")
     assert classes.shape == shape and np.count_nonzero(classes) == 27 * 16 * 12
     assert [classes[y, x] for x, y in centres] == [1 + index % 2 for index in range(27)]

@@ -16,7 +16,7 @@ _FAULTS = (ValueError, LookupError, TypeError, AttributeError, RecursionError, S
 def read_shapes(path: Path, corner: tuple[int, int] = (0, 0)) -> list[Shape]:
     """The objects of a file, in pixels from the ``corner`` of the slide's scanned area."""
     check_size(path, path.stat().st_size)
-    is_xml = head_of(path).startswith(b"<")
+    is_xml = path.suffix.lower() == ".xml" or head_of(path).startswith(b"<")
     try:
         if is_xml:
             return list(from_xml.shapes(ElementTree.parse(path).getroot(), corner))

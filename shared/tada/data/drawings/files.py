@@ -16,7 +16,7 @@ SUFFIXES = (".geojson", ".json", ".xml", ".annotations")
 _UNREAD = (".ndpa", ".qpdata", ".geojson.gz", ".json.gz", ".geojson.zip")
 _NAME = re.compile(rf"(.+?)([-_. ]annotations?)?({'|'.join(map(re.escape, SUFFIXES + _UNREAD))})")
 _READ = re.compile(
-    rb'<(ASAP_)?Annotations[\s/>]|"(features|geometry|coordinates|nuc)"\s*:|\A\[\s*\]'
+    rb'<(ASAP_)?Annotations[\s/>]|"(features|geometry|coordinates|nuc)"\s*:|"Feature|\A\[\s*\]'
 )
 _OF_OUTLINES = re.compile(rb"annotation|polygon|vert(ex|ices)|contour|shapes", re.IGNORECASE)
 _PREDICTED = re.compile(rb'"format": "(slide map|outlines of nuclei)"|Software\0?slide map')

@@ -1,5 +1,6 @@
 """What tifffile finds in a TIFF or OME-TIFF: its planes, the order of its colours, its scale."""
 
+import logging
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -8,6 +9,9 @@ import numpy as np
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPageSeries
 
 from tada.data.sample import UnreadableImage
+
+# It would print each odd tag of each file. What keeps an image from being read is raised.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 SEVERAL_PLANES = "it holds several planes. Export the one that you mean, in grey or RGB"
 

@@ -97,5 +97,7 @@ def _decoded(page: Any, index: int) -> np.ndarray | None:
     with file.lock:
         file.seek(page.dataoffsets[index])
         data = file.read(page.databytecounts[index])
+    if len(data) < page.databytecounts[index]:
+        raise ValueError("the file is cut short")
     tile = page.keyframe.decode(data or None, index, jpegtables=page.jpegtables)[0]
     return None if tile is None else tile[0]
