@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from tada.runtime.console import console, run_command
-from tada_client.commands import adapt, cache, check, enrolment, predict, privacy
+from tada_client.commands import adapt, cache, check, enrolment, evaluate, predict, privacy, serve
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for group in (enrolment, check, adapt, predict, privacy, cache):
+for group in (enrolment, check, adapt, predict, evaluate, serve, privacy, cache):
     app.add_typer(group.app)
 
 

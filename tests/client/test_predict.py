@@ -165,7 +165,7 @@ def test_the_operating_point_reaches_its_sensitivity_without_test_labels(config,
 
     table = rows(root / "site.csv")
     cases = [r["Bild"] for r in table if (r["label"], r["split"]) == ("tumour", "train")]
-    output, positive = flags(config, 1)
+    output, positive = flags(config, 0.83)
     assert [positive[case] for case in cases] == ["true"] * 10
     assert "sensitivity 100.0% (10 of 10; 95% CI 69% to 100%)" in output
     assert "on the site's test rows" in output
@@ -174,9 +174,11 @@ def test_the_operating_point_reaches_its_sensitivity_without_test_labels(config,
     with (blind / "site.csv").open("w", newline="") as file:
         hidden = (row | {"label": ""} if row["split"] == "test" else row for row in table)
         csv.writer(file).writerows([table[0].keys(), *(row.values() for row in hidden)])
-    assert flags(blind / "site" / "config.yaml", 1)[1] == positive
+    assert flags(blind / "site" / "config.yaml", 0.83)[1] == positive
 
-    assert "(12 of 12;" in flags(config, 1, "--calibration", root / "source")[0]
+    assert "(12 of 12;" in flags(config, 0.92, "--calibration", root / "source")[0]
+    with pytest.raises(TadaError, match=r"99 patients\. There are 5, which supports 83% at most"):
+        flags(config, 0.99)
     with pytest.raises(TadaError, match="share such as"):
         flags(config, 95)
     with pytest.raises(TadaError, match='Did you mean "stroma"'):

@@ -35,11 +35,16 @@ def test_help_loads_only_the_command_line(side, tmp_path):
     assert not modules & NOT_FOR_HELP
 
 
-CLIENT = ("", "check", "adapt", "label", "models", "cache", "ledger", "forget someone")
+CLIENT = ("", "check", "adapt", "label", "models", "cache", "ledger", "serve", "forget someone")
 COMMANDS = {
     "client": [
         f"{command} --site config.yaml"
-        for command in (*CLIENT, "predict . --out out.csv", "export --out exported")
+        for command in (
+            *CLIENT,
+            "predict . --out out.csv",
+            "export --out out",
+            "evaluate . --out out",
+        )
     ],
     "server": ["prepare . --data .", "run .", "cache ."],
     "sim": ["run config.yaml --out out", "audit config.yaml --out out"],

@@ -1,8 +1,7 @@
 """``tada-client predict`` and ``export``."""
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -10,11 +9,20 @@ from tada.runtime.console import console
 from tada.runtime.errors import TadaError
 from tada_client.commands.options import SiteOption
 
-if TYPE_CHECKING:
-    from tada.data import DataSettings
-    from tada_client.site.config import SiteConfig
-
 app = typer.Typer()
+
+PositiveOption = Annotated[
+    list[str] | None, typer.Option(help="The class to find, and to draw in a heat map.")
+]
+SensitivityOption = Annotated[
+    float | None, typer.Option(help="Flag images so as to find this share of --positive.")
+]
+ErrorOption = Annotated[
+    float | None, typer.Option(help="Give sets of classes that miss the true one this often.")
+]
+CalibrationOption = Annotated[
+    Path | None, typer.Option(help="Other labelled images, for --sensitivity and --error.")
+]
 
 
 @app.command()
@@ -37,44 +45,36 @@ def predict(
     counts_only: Annotated[
         bool, typer.Option("--counts-only", help="Nuclei: write no masks, outlines or pictures.")
     ] = False,
-    positive: Annotated[
-        list[str] | None, typer.Option(help="The class to find, and to draw in a heat map.")
-    ] = None,
-    sensitivity: Annotated[
-        float | None, typer.Option(help="Flag images so as to find this share of --positive.")
-    ] = None,
-    calibration: Annotated[
-        Path | None,
-        typer.Option(help="Labelled images to choose the threshold on. Default: the site's."),
-    ] = None,
+    positive: PositiveOption = None,
+    sensitivity: SensitivityOption = None,
+    error: ErrorOption = None,
+    calibration: CalibrationOption = None,
     overrides: Annotated[
         list[str] | None, typer.Option("--set", help="How to read INPUT, such as columns.path=ID.")
     ] = None,
 ) -> None:
     """Classify images or slides with the site's model, or find their nuclei."""
     from tada.adaptation.task import current_model
-    from tada.data.images.depth import recorded_levels
     from tada.data.tables.edits import LABELS
     from tada.runtime.settings import load_settings
     from tada_client.site.config import SiteConfig
+    from tada_client.site.other_data import settings_for
 
     config = load_settings(SiteConfig, site)
-    if sensitivity is not None and not (positive and 0 < sensitivity <= 1):
-        raise TadaError("--sensitivity takes a share such as 0.95, and needs --positive CLASS.")
-    if calibration and sensitivity is None:
-        raise TadaError("--calibration needs --sensitivity.")
-    scales: dict[str, object] = {"mpp": mpp, "slide_mpp": slide_mpp, "image_mpp": image_mpp}
-    scales["pixel_range"] = config.pixel_range or recorded_levels(site.parent)
-    given = {key: value for key, value in scales.items() if value is not None}
-    settings = _settings(config, data, given, overrides or ())
-    other = _settings(config, calibration, given) if calibration else None
-    inputs = (data, config.data, site.parent / LABELS, site.parent / "predictions.csv")
+    scales = {"mpp": mpp, "slide_mpp": slide_mpp, "image_mpp": image_mpp}
+    settings = settings_for(config, site.parent, data, scales, overrides or ())
+    other = settings_for(config, site.parent, calibration, scales) if calibration else None
+    from tada_client.predicting.thresholds import Targets
+
+    targets = Targets(positive or (), sensitivity, error, other)
+    inputs = [data, config.data, site.parent / LABELS, site.parent / "predictions.csv"]
+    inputs += [calibration] if calibration else []
     model = current_model(site.parent, config.device)
     from tada.tasks.classification.model import Classifier
 
     if not isinstance(model, Classifier):
-        if positive:
-            raise TadaError("--positive and --sensitivity are for classified images, not nuclei.")
+        if positive or error:
+            raise TadaError("--positive and --error are for classified images, not nuclei.")
         from tada_client.predicting.nuclei import find_nuclei
 
         return find_nuclei(cast(Any, model), settings, out, inputs, counts_only=counts_only)
@@ -83,15 +83,7 @@ def predict(
     from tada_client.predicting.images import classify
 
     return classify(
-        model,
-        settings,
-        out,
-        inputs,
-        config=config,
-        folder=site.parent,
-        positive=positive or (),
-        sensitivity=sensitivity,
-        calibration=other,
+        model, settings, out, inputs, config=config, folder=site.parent, targets=targets
     )
 
 
@@ -113,17 +105,3 @@ def export(
 
     for path in export_model(model, site.parent, config.name, out or site.parent / "export", onnx):
         console.print(f"Wrote {path}")
-
-
-def _settings(
-    config: "SiteConfig", data: Path, given: Mapping[str, object], overrides: Sequence[str] = ()
-) -> "DataSettings":
-    """The site's scales and class names hold for any data; its columns only for its own table."""
-    from tada.data import DataSettings
-    from tada.runtime.settings import validate
-
-    keys = {"mpp", "slide_mpp", "image_mpp", "classes", "synonyms"}
-    if data.resolve() == config.data.resolve():
-        keys = set(DataSettings.model_fields)
-    values = {**config.model_dump(include=keys), "data": data, **given}
-    return validate(DataSettings, values, overrides, place="tada-client predict")

@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from tada.data import DataSettings, Sample, read_samples
+from tada.adaptation.features import Features
+from tada.data import DataSettings, Sample
 from tada.data.reading import read_to_predict
 from tada.data.sample import Tile, UnreadableImage
 from tada.data.slides.slide import open_slide
@@ -15,8 +16,9 @@ from tada.scores.tables import write_groups, write_predictions
 from tada.tasks.classification.inference import predict_samples
 from tada.tasks.classification.model import Classifier
 from tada_client.predicting.destination import Destination, list_unreadable
-from tada_client.predicting.sensitivity import assess, calibrate, positive_classes
+from tada_client.predicting.thresholds import Targets
 from tada_client.site.config import SiteConfig
+from tada_client.site.drift import drift_of
 
 
 def classify(
@@ -27,9 +29,7 @@ def classify(
     *,
     config: SiteConfig,
     folder: Path,
-    positive: Sequence[str],
-    sensitivity: float | None,
-    calibration: DataSettings | None,
+    targets: Targets,
 ) -> None:
     """Write the tables, and for slides the maps.
 
@@ -39,38 +39,23 @@ def classify(
     """
     samples = read_to_predict(settings, model.preprocessing.scale)
     destination = Destination.plan(out, samples, inputs)
-    classes, point = positive_classes(model, positive) if positive else (), None
-    if sensitivity is not None:
-        point = _operating_point(model, config, folder, calibration, classes, sensitivity)
+    chosen = targets.thresholds(model, config, folder)
 
-    predictions, unreadable = predict_samples(model, samples)
-    write_predictions(destination.table, samples, predictions, unreadable, point)
-    written = [destination.table, *write_groups(destination.table, samples, predictions, point)]
-    written += _write_maps(destination.maps, samples, predictions, classes)
+    features = Features(model.network, model.weights, samples, cache=None)
+    predictions, unreadable = predict_samples(model, samples, features)
+    table, point = destination.table, chosen.point
+    write_predictions(table, samples, predictions, unreadable, point, chosen.sets)
+    written = [table, *write_groups(table, samples, predictions, point)]
+    written += _write_maps(destination.maps, samples, predictions, chosen.positive)
     _summarise(predictions, unreadable, point)
     for path in written:
         console.print(f"Wrote {path}")
-
-
-def _operating_point(
-    model: Classifier,
-    config: SiteConfig,
-    folder: Path,
-    calibration: DataSettings | None,
-    classes: tuple[str, ...],
-    sensitivity: float,
-) -> OperatingPoint:
-    known, scale = (*model.package.taxonomy.known, *model.classes), model.preprocessing.scale
-    own = read_samples(config, known=known, scale=scale, site=folder)
-    chosen_on = read_samples(calibration, known=known, scale=scale) if calibration else own
-    point = calibrate(model, chosen_on, classes, sensitivity)
-    assess(model, own, point)
-    if not calibration:
+    if (drift := drift_of(folder, features, samples)) and drift.found:
         notices.print(
-            "Warning: the threshold was chosen on images that the model has learned from, so it "
-            "will find fewer new cases. Give other labelled images with --calibration."
+            f"Warning: this batch has drifted from the site's images (shift {drift.shift:.2f}, "
+            f"limit {drift.limit:.2f}): another scanner, stain or mix of cases? The model's scores "
+            "and error rates may not hold. Label some, and run `tada-client evaluate` on them."
         )
-    return point
 
 
 def _write_maps(

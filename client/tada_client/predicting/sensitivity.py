@@ -9,9 +9,11 @@ from scipy.stats import binomtest
 from tada.data import Sample
 from tada.runtime.console import console
 from tada.runtime.errors import TadaError, did_you_mean
+from tada.scores.conformal import patients_needed
 from tada.scores.operating_point import OperatingPoint, choose
 from tada.scores.predictions import Predictions
 from tada.tasks.classification.inference import predict_samples
+from tada_client.predicting.destination import list_unreadable
 
 if TYPE_CHECKING:
     from tada.tasks.classification.model import Classifier
@@ -28,52 +30,59 @@ def positive_classes(model: "Classifier", names: Sequence[str]) -> tuple[str, ..
     return tuple(name for name, chosen in zip(model.classes, meant, strict=True) if chosen)
 
 
+def readable(model: "Classifier", samples: Sequence[Sample]) -> tuple[list[Sample], Predictions]:
+    """The samples that can be read, and their predictions."""
+    predictions, unreadable = predict_samples(model, samples)
+    list_unreadable(unreadable)
+    rows = [row for row in range(len(samples)) if row not in unreadable]
+    return [samples[row] for row in rows], predictions.rows(rows)
+
+
 def calibrate(
-    model: "Classifier", samples: Sequence[Sample], classes: tuple[str, ...], sensitivity: float
+    model: "Classifier",
+    samples: Sequence[Sample],
+    predictions: Predictions,
+    classes: tuple[str, ...],
+    sensitivity: float,
 ) -> OperatingPoint:
-    """Choose the threshold on the labelled rows that are not test rows, and print how it does."""
-    predictions, is_case = _answers(model, samples, classes, "train")
-    if predictions is None or not is_case.any():
+    """Choose the threshold on these labelled images, and print how it does."""
+    cases, controls = _sides(model, samples, classes)
+    patients = np.array([samples[row].patient for row in cases])
+    if (count := len(set(patients))) < (needed := patients_needed(1 - sensitivity)):
+        most = f", which supports {count * 100 // (count + 1)}% at most" * bool(count)
         raise TadaError(
-            f"There is no labelled image of {' or '.join(classes)} to choose a threshold on; test "
-            "rows are only scored. Label some, or give a labelled set with --calibration."
+            f"--sensitivity {sensitivity:g} needs labelled images of {' or '.join(classes)} from "
+            f"at least {needed:,} patients. There are {count:,}{most}. Label more, give a larger "
+            "set with --calibration, or ask for less."
         )
-    point = choose(predictions, is_case, classes, sensitivity)
+    point = choose(predictions.rows(cases), patients, classes, sensitivity)
     console.print(f"Positive where p({' + '.join(classes)}) >= {point.threshold:.6g}")
-    console.print(f"  where it was chosen: {_rates(point.positives(predictions), is_case)}")
+    console.print(f"  where it was chosen: {_rates(point.positives(predictions), cases, controls)}")
     return point
 
 
 def assess(model: "Classifier", samples: Sequence[Sample], point: OperatingPoint) -> None:
-    """Print how the threshold does on the labelled test rows, which had no part in it."""
-    predictions, is_case = _answers(model, samples, point.classes, "test")
-    if predictions is not None:
-        console.print(f"  on the site's test rows: {_rates(point.positives(predictions), is_case)}")
+    """Print how the threshold does on the labelled test rows."""
+    if test := [sample for sample in samples if sample.is_scored]:
+        test, predictions = readable(model, test)
+        rates = _rates(point.positives(predictions), *_sides(model, test, point.classes))
+        console.print(f"  on the site's test rows: {rates}")
 
 
-def _answers(
-    model: "Classifier", samples: Sequence[Sample], classes: tuple[str, ...], split: str
-) -> tuple[Predictions | None, np.ndarray]:
-    """Predictions for the readable, labelled images of ``split``, and which of them are cases.
-
-    A label that allows both positive and other classes decides nothing, and is left out.
-    """
-    verdicts = {}
-    for label in {sample.label for sample in samples if sample.label}:
-        meanings = model.package.taxonomy.meanings(label, model.classes)
-        sides = {name in classes for name in np.array(model.classes)[meanings]}
-        if len(sides) < 2:
-            verdicts[label] = True in sides
-    rows = [sample for sample in samples if sample.split == split and sample.label in verdicts]
-    if not rows:
-        return None, np.zeros(0, bool)
-    predictions, unreadable = predict_samples(model, rows)
-    read = [index for index in range(len(rows)) if index not in unreadable]
-    return predictions.rows(read), np.array([verdicts[rows[index].label or ""] for index in read])
+def _sides(
+    model: "Classifier", samples: Sequence[Sample], classes: tuple[str, ...]
+) -> tuple[list[int], list[int]]:
+    """The rows of the cases, and of the others. A label that allows both is in neither."""
+    sides = {}
+    for label in {sample.label for sample in samples}:
+        meanings = model.package.taxonomy.meanings(str(label), model.classes)
+        sides[label] = {name in classes for name in np.array(model.classes)[meanings]}
+    cases = [row for row, sample in enumerate(samples) if sides[sample.label] == {True}]
+    return cases, [row for row, sample in enumerate(samples) if True not in sides[sample.label]]
 
 
-def _rates(positive: np.ndarray, is_case: np.ndarray) -> str:
-    return f"sensitivity {_rate(positive[is_case])}, specificity {_rate(~positive[~is_case])}"
+def _rates(positive: np.ndarray, cases: list[int], controls: list[int]) -> str:
+    return f"sensitivity {_rate(positive[cases])}, specificity {_rate(~positive[controls])}"
 
 
 def _rate(right: np.ndarray) -> str:

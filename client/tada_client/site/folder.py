@@ -56,7 +56,7 @@ class Site:
                 site=self.folder,
                 masks=task_for(package.info.task).masks,
             )
-            self._samples = {package.digest: _scored_by_leaves(samples, package.taxonomy)}
+            self._samples = {package.digest: scored_by_leaves(samples, package.taxonomy)}
         return self._samples[package.digest]
 
     def learner(
@@ -107,9 +107,10 @@ class Site:
         ending: Ending | None = None,
     ) -> "Conclusion":
         """Make the site's model from the shared ``state``, and write its predictions and report."""
+        from tada_client.site.drift import keep_reference
         from tada_client.site.outcome import conclude
 
-        return conclude(
+        done = conclude(
             self.folder,
             learner,
             name=self.name,
@@ -121,9 +122,12 @@ class Site:
             shared=state,
             ending=ending,
         )
+        number, model = done.results["model"]["number"], done.outcome.model
+        keep_reference(self.folder, number, model, self.samples(package), self.config.cache)
+        return done
 
 
-def _scored_by_leaves(samples: list[Sample], taxonomy: Taxonomy) -> list[Sample]:
+def scored_by_leaves(samples: list[Sample], taxonomy: Taxonomy) -> list[Sample]:
     """A test label that names a split class cannot tell whether the predicted part is right."""
     split = set(map(class_key, taxonomy.known)) - set(map(class_key, taxonomy.leaves))
     return [sample.without(split) if sample.is_scored and split else sample for sample in samples]

@@ -93,7 +93,7 @@ class Models:
         """Move a model file into the history, without using it. A known one keeps its number."""
         versions, digest = self.versions(), digest_of(draft)
         number = next((v.number for v in versions if v.digest == digest), len(versions) + 1)
-        draft.replace(self._path(number))
+        draft.replace(self.path(number))
         if number > len(versions):
             time = datetime.now().astimezone().isoformat(timespec="seconds")
             versions.append(Version(number, digest, time, origin, kept, labels))
@@ -114,7 +114,7 @@ class Models:
 
     def use(self, number: int) -> Version:
         """Make the model with this number the one that predicts."""
-        versions, path = self.versions(), self._path(number)
+        versions, path = self.versions(), self.path(number)
         if not 1 <= number <= len(versions):
             raise TadaError(
                 f"{self.folder} has no model {number}. `tada-client models` lists them."
@@ -131,7 +131,7 @@ class Models:
     def _write(self, versions: list[Version], rows: str | None) -> None:
         HISTORY.write_json(self._history, {"rows": rows, "models": [asdict(v) for v in versions]})
 
-    def _path(self, number: int) -> Path:
+    def path(self, number: int) -> Path:
         return self.folder / f"{number:04}.safetensors"
 
 

@@ -80,10 +80,9 @@ def read_rows(
     data = settings.data
     if not data.exists():
         raise TadaError(f"{data}: there is no such file or folder.")
-    if not is_table(data) and (
-        keys := settings.model_dump(include=_OF_TABLES, exclude_defaults=True)
-    ):
-        raise TadaError(f"{data} is no table, so `{min(keys)}` does nothing. Take it out.")
+    for key, value in settings.model_dump(include=_OF_TABLES, exclude_none=True).items():
+        if value and not is_table(data):
+            raise TadaError(f"{data} is no table, so `{key}` does nothing. Take it out.")
     if files := pcam.patch_files(data):
         listed: Iterable[Row] = _chosen(chain(*map(pcam.read_patches, files)), settings)
     elif data.is_dir():

@@ -1,10 +1,10 @@
 """The threshold on one class's probability that reaches a chosen sensitivity."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from tada.scores.conformal import threshold_rank
 from tada.scores.predictions import Predictions
 
 
@@ -26,15 +26,16 @@ def score(predictions: Predictions, classes: tuple[str, ...]) -> np.ndarray:
 
 
 def choose(
-    predictions: Predictions, is_case: np.ndarray, classes: tuple[str, ...], sensitivity: float
+    cases: Predictions, patients: np.ndarray, classes: tuple[str, ...], sensitivity: float
 ) -> OperatingPoint:
-    """The highest threshold that at least the share ``sensitivity`` of the cases reach.
+    """The highest threshold that a new case reaches with a chance of ``sensitivity`` or more.
 
     Args:
-        predictions: For readable images, at least one of which is a case.
-        is_case: ``(images,)``, whether each truly is of one of ``classes``.
+        cases: For readable images that truly are of one of ``classes``.
+        patients: ``(cases,)``, of whom there must be enough for that sensitivity.
     """
-    cases = np.sort(score(predictions, classes)[is_case])[::-1]
-    needed = max(1, math.ceil(round(sensitivity * len(cases), 9)))
+    lowest_found = np.sort(score(cases, classes))[
+        int(threshold_rank(patients, 1 - sensitivity)) - 1
+    ]
     # Another batch size moves a probability slightly, and the last case must still be found.
-    return OperatingPoint(classes, float(cases[needed - 1]) * (1 - 1e-4))
+    return OperatingPoint(classes, float(lowest_found) * (1 - 1e-4))

@@ -7,6 +7,7 @@ import numpy as np
 
 from tada.data.sample import Sample
 from tada.data.tables.spreadsheet import write_csv
+from tada.scores.conformal import PredictionSets
 from tada.scores.groups import Level, pool
 from tada.scores.operating_point import OperatingPoint
 from tada.scores.predictions import Predictions
@@ -21,12 +22,14 @@ def write_predictions(
     predictions: Predictions,
     unreadable: Mapping[int, str] | None = None,
     point: OperatingPoint | None = None,
+    sets: PredictionSets | None = None,
 ) -> None:
     """Write a row for each sample. An unreadable image has no label, and the cause as ``problem``.
 
     Args:
         unreadable: The cause, by position among the samples.
         point: Adds the column ``positive``.
+        sets: Adds the column ``set``.
     """
     causes = unreadable or {}
     columns: dict[str, Sequence[object]] = {
@@ -40,6 +43,8 @@ def write_predictions(
     if point:
         flags = zip(point.positives(predictions), columns["problem"], strict=True)
         columns["positive"] = ["" if problem else _flag(flag) for flag, problem in flags]
+    if sets:
+        columns["set"] = ["|".join(names) for names in sets.names(predictions)]
     _write(path, "path", [sample.name for sample in samples], predictions, columns)
 
 

@@ -128,9 +128,23 @@ def test_a_site_on_its_own(run, tmp_path):
     assert "site-1-0" not in {row["patient"] for row in rows(config.with_name("predictions.csv"))}
 
 
+def test_evaluate_repeats_the_runs_scores(run, site, tmp_path):
+    table = run.parent / "site-3.csv"
+    client("evaluate", table, "--site", site, "--out", tmp_path, "--by", "patient")
+    found, runs = json.loads((tmp_path / "evaluation.json").read_bytes()), results(site.parent)
+    assert found["mf1"] == pytest.approx(runs["after"]["mf1"], abs=0.01)
+    assert found["source"]["mpq"] == pytest.approx(runs["before"]["mpq"], abs=0.01)
+    assert sum(group["nuclei"] for group in found["by"]["patient"].values()) == found["nuclei"]
+
+
 def test_what_serves_only_classifiers_says_so(run, site, tmp_path):
     predict = ["predict", run.parent / "site-3.csv", "--out", tmp_path / "a.csv"]
-    for words in (["export"], ["label"], [*predict, "--positive", "spindle"]):
+    for words in (
+        ["export"],
+        ["label"],
+        ["serve", "--port", "0"],
+        [*predict, "--positive", "spindle"],
+    ):
         with pytest.raises(TadaError, match="nuclei"):
             client(*words, "--site", site)
     package = shutil.copy(next(site.parent.glob("packages/*.safetensors")), tmp_path)

@@ -10,9 +10,12 @@ from tada.tasks.classification.model import Classifier
 
 
 def predict_samples(
-    model: Classifier, samples: Sequence[Sample]
+    model: Classifier, samples: Sequence[Sample], features: Features | None = None
 ) -> tuple[Predictions, dict[int, str]]:
     """Stream the images through the model, so that memory does not grow with their pixels.
+
+    Args:
+        features: The samples', for a caller that needs them too.
 
     Returns:
         A row for every sample, and by position the cause of each image that could not be read.
@@ -20,7 +23,7 @@ def predict_samples(
     Raises:
         TadaError: If none could be read.
     """
-    features = Features(model.network, model.weights, samples, cache=None)
+    features = features or Features(model.network, model.weights, samples, cache=None)
     predictions = model.predict_features(features)
     unreadable = {
         row: str(UnreadableImage(samples[row].path, cause))

@@ -1,0 +1,1 @@
+"""Scoring a site's models on any labelled data."""
