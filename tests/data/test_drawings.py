@@ -134,12 +134,12 @@ def test_the_annotations_of_a_namesake_are_its_own(folder, capsys):
 
 
 def test_predictions_are_neither_annotations_nor_images(folder, capsys):
-    def read(task):
-        samples = read_samples(DataSettings(data=folder.parent), scale=SCALE, task=task)
+    def read(masks):
+        samples = read_samples(DataSettings(data=folder.parent), scale=SCALE, masks=masks)
         return [(sample.name, sample.label, sample.masks) for sample in samples]
 
     (image := Image.new("RGB", (32, 32), PINK)).save(folder / "b.png")
-    before = read("classification"), read("nuclei")
+    before = read(masks=False), read(masks=True)
     tiles = [s.part for s in read_samples(DataSettings(data=folder / "a.tif"), scale=SCALE)]
     found = Predictions(("fat", "tumour"), np.full((3, 2), 0.5), *np.zeros((3, 3)))
     slide_map.write_geojson(folder / "a.geojson", tiles, found)
@@ -149,5 +149,5 @@ def test_predictions_are_neither_annotations_nor_images(folder, capsys):
     files = Files.named(folder / "found-nuclei", "b", tiff=False)
     write_image(files._replace(outlines=folder / "b.geojson"), image, nuclei, ["fat"])
     LEGEND.write_json(folder / "found-nuclei" / LEGEND_NAME, {})
-    assert (read("classification"), read("nuclei")) == before and not capsys.readouterr().err
+    assert (read(masks=False), read(masks=True)) == before and not capsys.readouterr().err
     assert not read_samples(DataSettings(data=folder / "b.png"), masks=True)[0].masks
