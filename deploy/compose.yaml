@@ -48,7 +48,7 @@ services:
   site:
     <<: *confined
     profiles: [site]
-    command: [tada-client, --site, site/config.yaml]
+    command: [tada-client, --site, site/config.yaml, --service]
     environment: [HTTPS_PROXY, NO_PROXY]
     volumes: ["site:/var/lib/tada", *data]
 

@@ -6,10 +6,20 @@ from typing import Annotated
 import typer
 
 from tada.runtime.console import console, run_command
-from tada_client.commands import adapt, cache, check, enrolment, evaluate, predict, privacy, serve
+from tada_client.commands import (
+    adapt,
+    cache,
+    check,
+    consent,
+    enrolment,
+    evaluate,
+    predict,
+    privacy,
+    serve,
+)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for group in (enrolment, check, adapt, predict, evaluate, serve, privacy, cache):
+for group in (enrolment, check, adapt, predict, evaluate, serve, privacy, consent, cache):
     app.add_typer(group.app)
 
 
@@ -20,6 +30,9 @@ def take_part(
     again: Annotated[
         bool, typer.Option("--again", help="Take part in a further run, after a complete one.")
     ] = False,
+    service: Annotated[
+        bool, typer.Option("--service", help="Stay up, and join each run that has your consent.")
+    ] = False,
     version: Annotated[bool, typer.Option("--version", help="Show the release.")] = False,
 ) -> None:
     """A hospital's side of a federation. With --site and no command: take part in the run."""
@@ -29,7 +42,7 @@ def take_part(
         console.print(RELEASE)
         raise typer.Exit
     if context.invoked_subcommand:
-        if site or again:
+        if site or again or service:
             context.fail(f"Put the options after `{context.invoked_subcommand}`.")
         return
     if site is None:
@@ -45,6 +58,10 @@ def take_part(
     if again:
         with exclusive(site.parent):
             start_again(site.parent)
+    if service:
+        from tada_client.transport.service import stay_up
+
+        stay_up(site)
     if is_complete(site.parent):
         require_success(site.parent)
         console.print(

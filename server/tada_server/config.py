@@ -18,6 +18,8 @@ class CoordinatorConfig(Recipe):
     """The keys that are written here are demanded of every site, where they are stricter."""
     deadline: PositiveFloat = 300
     """Seconds that a silent or failing site is given to come back."""
+    approval_limit: PositiveFloat | None = None
+    """Seconds after which a run begins without the sites that have yet to approve its roster."""
     round_limit: PositiveFloat = 3600
     """Seconds that a round waits for a site that is still working, once a quorum has answered."""
     quorum: PositiveInt = 1

@@ -23,7 +23,8 @@ from tada_client.outgoing.ledger import LEDGER
 from tada_client.site.config import SiteSettings
 from tada_client.site.models import SHARED_PATH, Models
 from tada_server.config import CoordinatorConfig
-from tada_server.rounds.checkpoint import MODEL, PACKAGE
+from tada_server.rounds.checkpoint import PACKAGE
+from tada_server.rounds.shared_model import MODEL
 from tada_sim.deal import site_entries
 from tada_sim.scenario import Scenario
 

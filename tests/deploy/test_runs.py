@@ -140,21 +140,16 @@ def test_a_further_run_outlasts_a_new_site_that_is_slow_faulty_and_then_dead(
     limits = f"deadline={DEADLINE}", f"round_limit={ROUND_LIMIT}", "connection.max_reply_mb=8"
     options = [word for limit in (*limits, "rounds=8") for word in ("--set", limit)]
 
-    # A site takes no part with a new peer until it has approved the roster.
-    sites = [federation.start_site(name, "--again") for name in SITES]
-    coordinator = federation.start_coordinator("--again", "--set", "rounds=8")
-    for name, site in zip(SITES, sites, strict=True):
-        assert "roster differs" in site.ends_with(1)
-        fingerprint = Registry(federation.folder).roster().fingerprint
-        client("roster", "--site", federation.config(name), "--approve", fingerprint)
-    coordinator.stop_by(signal.SIGTERM)
-
     script = Path(__file__).with_name("faulty_site.py")
     faulty = federation.start(sys.executable, script, federation.config("site-4"), release)
     sites = [federation.start_site(name, "--again") for name in SITES]
     for site in (faulty, *sites):
         site.wait_for("Trying again until it answers")
     coordinator = federation.start_coordinator("--again", *options)
+    for name, site in zip(SITES, sites, strict=True):
+        site.wait_for("roster differs")
+        fingerprint = Registry(federation.folder).roster().fingerprint
+        client("roster", "--site", federation.config(name), "--approve", fingerprint)
     faulty.wait_for("Embedding slowly")
     wait_until(lambda: {read_status(federation.folder).sites[name] for name in SITES} == {"ready"})
     time.sleep(max(DEADLINE, ROUND_LIMIT) + 1)

@@ -4,6 +4,7 @@ import hashlib
 import io
 import zipfile
 from dataclasses import replace
+from datetime import timedelta
 
 import httpx
 import numpy as np
@@ -16,6 +17,8 @@ from flwr.proto.fab_pb2 import GetFabRequest
 from flwr.proto.fleet_pb2 import ActivateNodeRequest, PullMessagesRequest, PushMessagesRequest
 from flwr.proto.message_pb2 import ObjectTree, PullObjectRequest, PushObjectRequest
 from flwr.proto.node_pb2 import Node
+from flwr.supercore.corestate import in_memory_corestate
+from flwr.supercore.date import now
 from flwr.supercore.fab import Fab
 from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, get_object_tree
 
@@ -115,6 +118,19 @@ def test_a_message_is_offered_again_until_its_reply_is_whole(grid, a):
     sent = send(grid, a.id, text("question"))
     a.push(Message(text("cut short"), reply_to=a.pull()), objects={})
     assert not grid.pull_messages([sent])
+    a.push(Message(text("answer"), reply_to=a.pull()))
+    (reply,) = grid.pull_messages([sent])
+    assert reply.content["text"]["text"] == "answer"
+
+
+def test_an_upload_may_pause_for_longer_than_flowers_session(grid, a, monkeypatch):
+    sent, push_object = send(grid, a.id, text("question")), a.fleet.PushObject
+
+    def after_an_hour(request):
+        monkeypatch.setattr(in_memory_corestate, "now", lambda: now() + timedelta(hours=1))
+        return push_object(request)
+
+    a.fleet.PushObject = after_an_hour
     a.push(Message(text("answer"), reply_to=a.pull()))
     (reply,) = grid.pull_messages([sent])
     assert reply.content["text"]["text"] == "answer"

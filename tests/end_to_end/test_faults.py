@@ -46,6 +46,19 @@ def test_a_crash_around_every_kind_of_message_changes_nothing(make, undisturbed,
     assert all(rig.predictions(name) == undisturbed.predictions(name) for name in THREE)
 
 
+def test_a_step_whose_reply_was_lost_gets_the_same_reply_again(make, undisturbed):
+    rig = make(sites=3)
+
+    def between(name, request, deliver):
+        reply = deliver()
+        if isinstance(request, m.Peers | m.Mask | m.Survivors | m.Unmask):
+            assert encode(deliver()) == encode(reply)
+        return reply
+
+    rig.between = between
+    assert rig.federate().history == undisturbed.saved.history
+
+
 def silence(rig, reply):
     rig.offline.add("site-4")
 

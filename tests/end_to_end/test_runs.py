@@ -61,25 +61,27 @@ def test_the_status_has_every_round_with_the_summed_scores(undisturbed):
 
 
 def test_a_further_run_needs_each_sites_consent_and_a_changed_roster_its_approval(make):
-    rig = make("rounds=1")
+    rig, causes = make("rounds=1"), []
     rig.federate()
-    Registry(rig.folder).revoke("site-4")
+    (registry := Registry(rig.folder)).revoke("site-4")
     checkpoint.start_again(rig.folder, rig.config)
-    with pytest.raises(TadaError, match="has not agreed to a further run"):
-        rig.federate()
 
-    for name in THREE:
-        start_again(rig.sites[name].folder)
-        rig.restart(name)
-    with pytest.raises(TadaError, match="has not approved the changed roster"):
-        rig.federate()
+    def between(name, request, deliver):
+        folder = rig.sites[name].folder
+        if (reply := deliver()) == m.Failed(cause="run"):
+            causes.append(reply.cause)
+            start_again(folder)
+            rig.restart(name)
+        elif reply == m.Failed(cause="roster"):
+            causes.append(reply.cause)
+            with pytest.raises(TadaError, match="not the fingerprint"):
+                peers.approve(folder, "0000", registry.authority)
+            peers.approve(folder, registry.roster().fingerprint, registry.authority)
+        return reply
 
-    registry = Registry(rig.folder)
-    with pytest.raises(TadaError, match="not the fingerprint"):
-        peers.approve(rig.sites["site-1"].folder, "0000", registry.authority)
-    for name in THREE:
-        peers.approve(rig.sites[name].folder, registry.roster().fingerprint, registry.authority)
+    rig.between = between
     saved = rig.federate()
+    assert causes == ["run"] * 3 + ["roster"] * 3
     assert (saved.number, saved.history[1].sites) == (2, THREE)
     assert (rig.folder / "runs/1/results.json").exists()
 

@@ -1,6 +1,7 @@
 """What a site remembers of its run, so that neither a restart nor the coordinator can undo it."""
 
 import json
+import shlex
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +14,9 @@ from tada.runtime.files import Format
 
 _PATH = Path("state/membership.json")
 _FORMAT = Format("membership", 1)
+_CONSENT_PATH = Path("state/consent.json")
+"""A file of its own, which the operator can write while a run holds the site's folder."""
+_CONSENT_FORMAT = Format("consent", 1)
 
 
 class Membership(BaseModel):
@@ -32,7 +36,9 @@ class Membership(BaseModel):
     closed: bool = False
     """The coordinator has said that the run is over."""
     again: bool = False
-    """The site's operator has agreed to a further run."""
+    """The site's operator has agreed to a further run, with ``--again``."""
+    further_runs: int = 0
+    """How many runs the site has joined that needed its consent."""
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -47,13 +53,35 @@ class Membership(BaseModel):
         _FORMAT.write_json(folder / _PATH, self.model_dump(mode="json"))
 
     @property
-    def complete(self) -> bool:
-        return self.closed and not self.again
+    def needs_consent(self) -> bool:
+        """For another plan. One that is replaced before it got anything from the site is no run."""
+        return self.contributed or self.closed
+
+    def consented_runs(self, folder: Path) -> int:
+        """How many further runs the site may still join."""
+        path = folder / _CONSENT_PATH
+        allowed = _CONSENT_FORMAT.read_json(path)["further_runs"] if path.exists() else 0
+        return max(allowed - self.further_runs, int(self.again))
+
+    def may_join(self, folder: Path) -> bool:
+        return not self.needs_consent or self.consented_runs(folder) > 0
 
 
 def is_complete(folder: Path) -> bool:
     """Whether the site has the final model of its run, and waits for no further one."""
-    return Membership.load(folder).complete
+    membership = Membership.load(folder)
+    return membership.closed and not membership.may_join(folder)
+
+
+def consent(folder: Path, runs: int) -> None:
+    """Agree to so many further runs, in place of any earlier consent of this kind."""
+    allowed = Membership.load(folder).further_runs + runs
+    _CONSENT_FORMAT.write_json(folder / _CONSENT_PATH, {"further_runs": allowed})
+
+
+def ask_for_consent(config: Path) -> str:
+    command = shlex.join(["tada-client", "consent", "--site", str(config)])
+    return f"The coordinator has a further run. To take part in it: {command}"
 
 
 def require_success(folder: Path) -> Ending:

@@ -2,11 +2,13 @@
 
 import hashlib
 import logging
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
 from tada.federation import messages as m
+from tada.federation import pilot
 from tada.federation.masking import Unsafe
 from tada.federation.privacy.settings import Privacy
 from tada.federation.trust import Identity, Roster
@@ -16,7 +18,7 @@ from tada.runtime.errors import TadaError
 from tada.runtime.files import write_whole
 from tada_client.outgoing.policy import Declining, Outgoing
 from tada_client.rounds import peers
-from tada_client.rounds.membership import Membership
+from tada_client.rounds.membership import Membership, ask_for_consent
 from tada_client.rounds.summation import Summation
 from tada_client.rounds.training import Training
 from tada_client.site.folder import Site
@@ -39,6 +41,8 @@ class Participant:
         self._identity = Identity.load(site.folder)
         self._memory = Membership.load(site.folder)
         self._sum: Summation | None = None
+        self._last_step: tuple[Summation, m.Request, Outgoing] | None = None
+        self._awaited: tuple[str, m.Cause] | None = None
 
     @property
     def privacy(self) -> Privacy:
@@ -79,11 +83,11 @@ class Participant:
             case m.Finish() | m.FinishAlone():
                 self._finish(request)
             case m.Close():
-                self._remember(closed=True, again=False)
+                self._remember(closed=True, again=self._memory.again and self._memory.closed)
             case _ if self._sum is None:
                 raise Declining("interrupted")
             case _:
-                return self._sum.answer(request)
+                return self._step(self._sum, request)
         return Outgoing(m.Done())
 
     def _missing(self, request: m.Request) -> m.Supply | None:
@@ -106,24 +110,38 @@ class Participant:
             if memory.plan != plan:
                 raise Unsafe("the plan changed during the run")
             return Outgoing(m.Done())
-        if memory.contributed and not memory.again:
-            raise Fault(
-                "run",
-                "The coordinator has begun a further run. To take part, start the site with "
-                "--again.",
-            )
         with _reported_as("package"):
             check_package(authority, plan.package, plan.signature)
-        with _reported_as("roster"):
-            roster = Roster.from_pems(plan.roster, authority)
-            peers.pin(self._site.folder, roster, authority)
+        folder, roster = self._site.folder, Roster.from_pems(plan.roster, authority)
+        approved = peers.pin(folder, roster, authority)
+        if not memory.may_join(folder):
+            return self._wait(plan, "run", ask_for_consent(self._site.path))
+        if not approved:
+            command = shlex.join(["tada-client", "roster", "--site", str(self._site.path)])
+            return self._wait(
+                plan,
+                "roster",
+                f"The coordinator's roster differs from the one that this site pinned. It is now "
+                f"{', '.join(roster)}. The run waits while you compare it with your peers' and "
+                f"approve it: {command}",
+            )
         log.info("Joined a run with %s. Roster %s.", ", ".join(roster), roster.fingerprint)
-        clear_rounds(self._site.folder)
-        self._memory, self._sum = Membership(plan=plan), None
-        self._memory.save(self._site.folder)
+        clear_rounds(folder)
+        further_runs = memory.further_runs + memory.needs_consent
+        self._memory, self._sum = Membership(plan=plan, further_runs=further_runs), None
+        self._memory.save(folder)
+        if len(roster) == 2 and plan.recipe.federates:
+            log.info("%s", pilot.HOW if self.privacy.min_sites > 2 else pilot.COST)
         vars(self).pop("_training", None)
         vars(self).pop("_roster", None)
         return Outgoing(m.Done())
+
+    def _wait(self, plan: m.Plan, cause: m.Cause, notice: str) -> Outgoing:
+        """Stay connected. The coordinator asks again until the site's operator has agreed."""
+        if self._awaited != (plan.run, cause):
+            self._awaited = plan.run, cause
+            log.warning("%s", notice)
+        return Outgoing(m.Failed(cause=cause))
 
     def _store(self, package: bytes) -> None:
         digest = hashlib.sha256(package).hexdigest()
@@ -155,6 +173,12 @@ class Participant:
             roster=self._roster,
         )
         return self._sum.begin()
+
+    def _step(self, summation: Summation, request: m.Request) -> Outgoing:
+        """A step is asked for again if its reply was lost. The same bytes then tell nothing new."""
+        if self._last_step is None or self._last_step[:2] != (summation, request):
+            self._last_step = summation, request, summation.answer(request)
+        return self._last_step[2]
 
     def _finish(self, request: m.Finish | m.FinishAlone) -> None:
         if self._memory.finished:

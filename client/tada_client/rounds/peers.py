@@ -26,17 +26,15 @@ def newcomers(roster: Roster, approved: Roster) -> list[str]:
     return [name for name, member in roster.items() if (name, member.fingerprint) not in known]
 
 
-def pin(folder: Path, roster: Roster, authority: Member) -> None:
-    """Accept ``roster`` for a run, or keep it as a proposal and raise."""
+def pin(folder: Path, roster: Roster, authority: Member) -> bool:
+    """Whether ``roster`` is accepted for a run. If not, it is kept as a proposal."""
     approved = read_roster(folder / APPROVED, authority)
     if approved is not None and approved.fingerprint != roster.fingerprint:
         _FORMAT.write_json(folder / PROPOSED, {"sites": roster.pems()})
-        raise TadaError(
-            "The coordinator's roster differs from the one that this site pinned. Compare it with "
-            "your peers' using `tada-client roster`, approve it, and start the site again."
-        )
+        return False
     _FORMAT.write_json(folder / APPROVED, {"sites": roster.pems()})
     (folder / PROPOSED).unlink(missing_ok=True)
+    return True
 
 
 def approve(folder: Path, fingerprint: str, authority: Member) -> None:

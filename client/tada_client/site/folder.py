@@ -30,7 +30,7 @@ class Site:
 
     def __init__(self, path: Path) -> None:
         self.config = load_settings(SiteConfig, path)
-        self.folder = path.absolute().parent
+        self.path, self.folder = path, path.absolute().parent
         self.name = self.config.name
         self.failure: Exception | None = None
         self._samples: dict[str, list[Sample]] = {}

@@ -18,6 +18,7 @@ from tada.federation.connection import (
     HOLD_SECONDS,
     RELEASE,
     RELEASE_HEADER,
+    RUN_HEADER,
     SESSION_HEADER,
     SiteConnection,
     Verdict,
@@ -75,11 +76,15 @@ class Link:
 
     def probe(self) -> float:
         """Ask whether the site would be let in, and return how far its clock is ahead."""
-        path = "/v1/fleet/activate-node"
-        return _clock_lead(self.attempt(lambda: self.http.options(path).raise_for_status()))
+        return _clock_lead(self.attempt(self._knock))
+
+    def current_run(self) -> str:
+        """The name of the coordinator's run, if it has one yet. A request for :meth:`persist`."""
+        return self._knock().headers.get(RUN_HEADER, "")
 
     def attempt(self, request: Callable[[], T]) -> T:
         """Make ``request`` once, and raise what its failure means for the site."""
+        started = time.time()
         try:
             return request()
         except httpx.TransportError as error:
@@ -93,6 +98,8 @@ class Link:
                 case Verdict.REFUSED:
                     reason = one_line(error.response.text)
                     raise TadaError(f"The coordinator refuses this site: {reason}") from None
+                case HTTPStatus.UNAUTHORIZED if time.time() - started > CLOCK_LAG:
+                    raise Unreachable("A request took so long that it expired.") from None
                 case HTTPStatus.UNAUTHORIZED:
                     raise clock_error(_clock_lead(error.response)) from None
             raise
@@ -113,6 +120,9 @@ class Link:
                 if reported:
                     _log.info("Reached the coordinator at %s.", self.address)
                 return answer
+
+    def _knock(self) -> httpx.Response:
+        return self.http.options("/v1/fleet/activate-node").raise_for_status()
 
     def _explain(self, error: httpx.TransportError) -> TadaError:
         if self.identity.member.expired:

@@ -15,7 +15,7 @@ def take_part(config: Path) -> None:
     # Imported late: they take seconds, and the parent must be watched from the start.
     from tada.report.results import RESULTS
     from tada_client.rounds.app import client_app
-    from tada_client.rounds.membership import is_complete, require_success
+    from tada_client.rounds.membership import Membership, is_complete, require_success
     from tada_client.site.folder import Site
     from tada_client.site.outcome import describe_choice
     from tada_client.transport.link import Link, renewal_notice
@@ -24,10 +24,13 @@ def take_part(config: Path) -> None:
     def is_done() -> bool:
         if site.failure:
             raise site.failure
-        return is_complete(site.folder)
+        memory = Membership.load(site.folder)
+        return memory.closed and (memory.plan != earlier or is_complete(site.folder))
 
     quieten_flower()
     site = Site(config)
+    memory = Membership.load(site.folder)
+    earlier = memory.plan if memory.closed else None
     link = Link(site.folder, site.config.connection)
     if link.identity.member.expires_soon:
         _log.warning("This site's %s", renewal_notice(link.identity))

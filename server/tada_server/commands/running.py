@@ -70,8 +70,11 @@ def prepare(
 @app.command()
 def run(
     folder: Folder,
+    continues: Annotated[
+        bool, typer.Option("--continue", help="Begin a further run from the last shared model.")
+    ] = False,
     again: Annotated[
-        bool, typer.Option("--again", help="Begin a further run, after a complete one.")
+        bool, typer.Option("--again", help="Begin a further run from the source model.")
     ] = False,
     health: Annotated[
         str, typer.Option(help="HOST:PORT of the gRPC health service. Port 0 is any free one.")
@@ -88,20 +91,22 @@ def run(
     from tada_server.rounds.status import read_status
 
     config = load_settings(CoordinatorConfig, folder / "config.yaml", overrides or ())
-    last = read_status(folder)
-    if last and last.over and not last.lacking and not again:
+    if continues and again:
+        raise TadaError("Give --continue or --again, not both.")
+    last, further = read_status(folder), continues or again
+    if last and last.over and not last.lacking and not further:
         last.require_success(folder)
         console.print(
             f"The run is already complete. Its results are in {folder}. "
-            "To begin a further run, add --again."
+            "To begin a further run from its model, add --continue; to start afresh, --again."
         )
         return
     _check_certificate(folder, config)
     load_package(folder)  # A missing or changed package is reported before any port is open.
     _check_settings(folder, config)
-    if again:
+    if further:
         with exclusive(folder):
-            start_again(folder, config)
+            start_again(folder, config, continues=continues)
     supervise("tada_server.transport.coordinate", str(folder), health, *(overrides or ()))
 
 
@@ -150,6 +155,8 @@ def status(folder: Folder) -> None:
     }
     if progress and progress.over and progress.stage != "complete":
         lines["Result"] = progress.summary
+    if progress and not progress.over:
+        lines["Roster"] = registry.roster().fingerprint
     for topic, text in lines.items():
         console.print(f"{topic:<12} {text}")
     _show_sites(registry, progress, presence)

@@ -19,10 +19,10 @@ from tada.package.file import Package
 from tada.runtime.errors import TadaError
 from tada.runtime.files import Format, digest_of, replacing
 from tada_server.config import CoordinatorConfig
+from tada_server.rounds.shared_model import MODEL, require_fit
 from tada_server.rounds.status import STATUS
 
 PACKAGE = Path("package.safetensors")
-MODEL = Path("model.safetensors")
 _PATH = Path("state/checkpoint.safetensors")
 _FORMAT = Format("checkpoint", 1)
 
@@ -44,6 +44,8 @@ class Checkpoint(BaseModel):
 
     number: int
     plan: Plan
+    continues: bool = False
+    """The run starts from the last shared model, in place of the package's."""
     terms: Terms | None = None
     arrays: dict[str, np.ndarray] = Field(default={}, exclude=True)
     history: list[Step] = [Step()]
@@ -65,6 +67,7 @@ class Checkpoint(BaseModel):
     closed: tuple[str, ...] = ()
     """The sites that know that the run is over."""
     superseded: bool = False
+    """Release 0.2 marked a run so at ``--again``, until the next one began."""
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
@@ -87,6 +90,11 @@ class Checkpoint(BaseModel):
     @property
     def state(self) -> State:
         return self.terms.state(self.arrays) if self.terms else State((), {})
+
+    @property
+    def begun(self) -> bool:
+        """Until then, the plan follows the settings and the roster."""
+        return self.terms is not None or self.trained
 
     @property
     def has_model(self) -> bool:
@@ -125,21 +133,68 @@ def load_package(folder: Path) -> Package:
 
 
 def resume_or_begin(folder: Path, config: CoordinatorConfig, package: Package) -> Checkpoint:
-    """The run to go on with. Until it is under way, its plan follows the settings and roster."""
-    last, roster = Checkpoint.load(folder), Registry(folder).roster()
-    number = 1 if last is None else last.number + last.superseded
-    if last and not last.superseded:
-        follows = last.follows(config, package)
-        if last.terms is None and not last.trained:
-            if follows and last.plan.roster == tuple(roster.pems()):
-                return last
-        elif follows or (last.complete and last.plan.package == package.digest):
+    """The run to go on with."""
+    last = Checkpoint.load(folder)
+    if last is None or last.superseded:
+        run = _planned(folder, config, package, last.number + 1 if last else 1, continues=False)
+    elif not last.begun:
+        roster = tuple(Registry(folder).roster().pems())
+        if last.follows(config, package) and last.plan.roster == roster:
             return last
-        else:
-            raise TadaError(
-                f"The settings or the package in {folder} have changed since run {last.number} "
-                "began. Restore them to go on, or begin a new run with --again."
-            )
+        run = _planned(folder, config, package, last.number, continues=last.continues)
+    elif last.follows(config, package) or (last.complete and last.plan.package == package.digest):
+        return last
+    else:
+        raise TadaError(
+            f"The settings or the package in {folder} have changed since run {last.number} "
+            "began. Restore them to go on, or begin a new run with --continue or --again."
+        )
+    run.save(folder)
+    return run
+
+
+def start_again(folder: Path, config: CoordinatorConfig, *, continues: bool = False) -> None:
+    """Plan a further run, unless just such a run is in progress.
+
+    The last run's results move to ``runs/``. The shared model stays until a run completes.
+
+    Args:
+        continues: Start from the last shared model.
+    """
+    last, package = Checkpoint.load(folder), load_package(folder)
+    in_progress = last and not last.complete and not last.superseded
+    if last and in_progress and last.continues == continues and last.follows(config, package):
+        return
+    number = 1 if last is None else last.number + (last.begun or last.superseded)
+    run = _planned(folder, config, package, number, continues=continues)
+    if last:
+        _put_away(folder, last)
+    run.save(folder)
+
+
+def archive(folder: Path, number: int) -> Path:
+    return folder / "runs" / str(number)
+
+
+def _put_away(folder: Path, last: Checkpoint) -> None:
+    kept = archive(folder, last.number)
+    made_it = last.complete and last.has_model and (folder / MODEL).exists()
+    if made_it and not (kept / MODEL).exists():
+        with replacing(kept / MODEL) as draft:
+            copyfile(folder / MODEL, draft)
+    for name in ("results.json", "report.html"):
+        if (folder / name).exists():
+            kept.mkdir(parents=True, exist_ok=True)
+            (folder / name).replace(kept / name)
+    (folder / STATUS).unlink(missing_ok=True)
+
+
+def _planned(
+    folder: Path, config: CoordinatorConfig, package: Package, number: int, *, continues: bool
+) -> Checkpoint:
+    if continues:
+        require_fit(folder, package, config.recipe())
+    roster = Registry(folder).roster()
     if not 0 < len(roster) <= MAX_SITES:
         raise TadaError(
             f"{folder} has {len(roster)} enrolled sites, and a run takes 1 to {MAX_SITES}. "
@@ -156,38 +211,4 @@ def resume_or_begin(folder: Path, config: CoordinatorConfig, package: Package) -
         package=package.digest,
         signature=read_signature(folder / PACKAGE),
     )
-    checkpoint = Checkpoint(number=number, plan=plan)
-    checkpoint.save(folder)
-    return checkpoint
-
-
-def archive(folder: Path, number: int) -> Path:
-    return folder / "runs" / str(number)
-
-
-def start_again(folder: Path, config: CoordinatorConfig) -> None:
-    """Let a new run begin, unless one with these settings is in progress.
-
-    The last run's results move to ``runs/``. The shared model stays until a run completes.
-    """
-    last = Checkpoint.load(folder)
-    if last is None or last.superseded:
-        return
-    if last.follows(config, load_package(folder)) and not last.complete:
-        return
-    kept = archive(folder, last.number)
-    if (
-        last.complete
-        and last.has_model
-        and (folder / MODEL).exists()
-        and not (kept / MODEL).exists()
-    ):
-        with replacing(kept / MODEL) as draft:
-            copyfile(folder / MODEL, draft)
-    for name in ("results.json", "report.html"):
-        if (folder / name).exists():
-            kept.mkdir(parents=True, exist_ok=True)
-            (folder / name).replace(kept / name)
-    (folder / STATUS).unlink(missing_ok=True)
-    last.superseded = True
-    last.save(folder)
+    return Checkpoint(number=number, plan=plan, continues=continues)

@@ -1,6 +1,7 @@
 """A run from the coordinator's side: agree on classes, train, let every site finish."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
@@ -13,6 +14,7 @@ from tada.adaptation.state import EVIDENCE, WEIGHT, State
 from tada.adaptation.task import initial_state
 from tada.data.taxonomy import class_key
 from tada.federation import messages as m
+from tada.federation import pilot
 from tada.federation.masking import least_threshold
 from tada.federation.trust import Registry, Roster
 from tada.federation.updates import aggregate
@@ -32,7 +34,6 @@ from tada.runtime.errors import TadaError
 from tada.runtime.wording import counted
 from tada_server.config import CoordinatorConfig
 from tada_server.rounds.checkpoint import (
-    MODEL,
     PACKAGE,
     Counts,
     Step,
@@ -40,6 +41,7 @@ from tada_server.rounds.checkpoint import (
     resume_or_begin,
 )
 from tada_server.rounds.results import describe_status, write_results
+from tada_server.rounds.shared_model import MODEL, carried_over, last_model
 from tada_server.rounds.sites import Sites
 from tada_server.rounds.status import Status
 from tada_server.rounds.summation import Broken, Interrupted, Summation, TooFew, Total
@@ -74,7 +76,6 @@ class Federation:
         """Take the run to its end. Raises :class:`RunFailed` if it failed or is partial."""
         if not self._saved.complete:
             self._gather()
-            self._load()  # Sites may have been enrolled or revoked during the wait.
             if not self._saved.trained:
                 self._train()
             self._finish()
@@ -95,10 +96,24 @@ class Federation:
         self._saved.arrays = initial.filled_from(self._saved.state).arrays
 
     def _gather(self) -> None:
-        """A new run waits for a quorum however long it takes, and a resumed one for any site."""
+        """A resumed run waits for any site. A new one waits for a quorum, and for approvals."""
         self._enter("waiting for the sites to connect")
-        quorum = max(self._least_sites, self._plan.privacy.min_sites)
-        self._sites.await_online(self._roster, quorum if self._saved.terms is None else 1)
+        if self._saved.begun:
+            self._sites.await_online(self._roster, 1)
+            return
+        if self._saved.number == 1:  # Sites pin their first roster unasked, so let it settle.
+            self._sites.await_online(self._roster, self._quorum)
+        while True:
+            self._load()  # Sites may have been enrolled or revoked during the wait.
+            log.info("The roster is %s: %s.", self._roster.fingerprint, ", ".join(self._roster))
+            if self._sites.convene(
+                self._plan,
+                self._roster,
+                quorum=self._quorum,
+                limit=self._config.approval_limit or math.inf,
+                outdated=lambda: self._registry.roster().fingerprint != self._roster.fingerprint,
+            ):
+                return
 
     def _train(self) -> None:
         saved, rounds = self._saved, self._plan.recipe.rounds
@@ -128,7 +143,8 @@ class Federation:
         if wanting := sorted(name for name, why in answers.declined.items() if why == "peers"):
             log.warning("%s: takes no part: %s.", ", ".join(wanting), m.REASONS["peers"])
         names = (name for reply in answers.replies.values() for name in reply.classes)
-        classes = self._package.taxonomy.classes(names)
+        old = last_model(self._folder, self._package) if self._saved.continues else None
+        classes = self._package.taxonomy.classes([*names, *(old.classes if old else ())])
         if len(classes) > m.MAX_CLASSES:
             raise TadaError(f"The sites name {len(classes)} classes; the limit is {m.MAX_CLASSES}.")
         log.info("The classes are %s.", ", ".join(map(repr, classes)))
@@ -137,6 +153,8 @@ class Federation:
         lone = tuple(name for name in classes if named[class_key(name)] == 1)
         self._saved.terms = m.Terms(classes=classes, noisy=noisy, lone=lone)
         self._fill_state()
+        if old:
+            self._saved.arrays = carried_over(old, self._saved.state).arrays
         self._saved.save(self._folder)
 
     def _round(self) -> None:
@@ -218,6 +236,8 @@ class Federation:
             count = counted(len(self._roster), "site")
             cause = f"This run has {count}, and privacy.min_sites asks for more in a sum"
         log.warning("%s, so %s.", cause, instead)
+        if len(self._roster) == 2 and "peers" in few.declined.values():
+            log.warning("%s", pilot.HOW)
         if faulty or self._saved.has_model or (self._folder / MODEL).exists():
             missing = self._describe(faulty or few.declined)
             self._saved.failure = f"{cause}{f' ({missing})' * bool(missing)}."
@@ -273,6 +293,10 @@ class Federation:
     def _least_sites(self) -> int:
         threshold = least_threshold(len(self._roster), self._plan.privacy.colluding_sites)
         return max(threshold, self._config.quorum)
+
+    @property
+    def _quorum(self) -> int:
+        return min(max(self._least_sites, self._plan.privacy.min_sites), len(self._roster))
 
     @property
     def _terms(self) -> m.Terms:

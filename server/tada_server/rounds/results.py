@@ -6,14 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from tada.adaptation.task import scoring_for
+from tada.federation import pilot
 from tada.package.file import Package
 from tada.report.coordinator import RoundRecord, write_coordinator_results
 from tada.report.results import count_headline, describe_ending
-from tada.runtime.files import Format
-from tada_server.rounds.checkpoint import MODEL, Checkpoint, Counts, archive
+from tada_server.rounds.checkpoint import Checkpoint, Counts, archive
+from tada_server.rounds.shared_model import MODEL, write_model
 from tada_server.rounds.status import RoundStatus, Status
-
-MODEL_FORMAT = Format("shared model", 1)
 
 
 def describe_status(saved: Checkpoint, stage: str, sites: Mapping[str, str]) -> Status:
@@ -24,6 +23,7 @@ def describe_status(saved: Checkpoint, stage: str, sites: Mapping[str, str]) -> 
         history.append(RoundStatus(round=round, sites=step.sites, note=step.note, **scores))
     return Status(
         run=saved.number,
+        id=saved.plan.run,
         round=saved.round,
         rounds=saved.plan.recipe.rounds,
         stage=stage,
@@ -40,18 +40,17 @@ def describe_status(saved: Checkpoint, stage: str, sites: Mapping[str, str]) -> 
 def write_results(folder: Path, saved: Checkpoint, package: Package) -> None:
     """Write the results, and the shared model. That of a partial run replaces no other."""
     plan, notes = saved.plan, []
-    if saved.has_model:
-        fields = {"classes": saved.state.classes, "package": plan.package, "round": saved.round}
-        kept = archive(folder, saved.number) / MODEL
-        if saved.failure and (folder / MODEL).exists():
-            MODEL_FORMAT.write_arrays(kept, saved.arrays, fields)
-            notes = [
-                f"{MODEL} is still an earlier run's. This run's is {kept.relative_to(folder)}."
-            ]
-        else:
-            MODEL_FORMAT.write_arrays(folder / MODEL, saved.arrays, fields)
-    elif (folder / MODEL).exists():
-        notes = [f"{MODEL} is still an earlier run's."]
+    path = folder / MODEL
+    if saved.has_model and not (saved.failure and path.exists()):
+        write_model(path, saved.state, package=plan.package, round=saved.round)
+    elif path.exists():
+        notes.append(f"{MODEL} is still an earlier run's.")
+        if saved.has_model:
+            path = archive(folder, saved.number) / MODEL
+            write_model(path, saved.state, package=plan.package, round=saved.round)
+            notes.append(f"This run's model is {path.relative_to(folder)}.")
+    if saved.continues:
+        notes.insert(0, "This run continued from the last shared model.")
     rounds = [
         RoundRecord(
             round,
@@ -66,6 +65,9 @@ def write_results(folder: Path, saved: Checkpoint, package: Package) -> None:
     noise = "at some sites" if saved.terms and saved.terms.noisy else "off"
     if plan.privacy.epsilon:
         noise = f"epsilon {plan.privacy.epsilon:g} or less at every site"
+    masking = "on" if plan.privacy.masking else "off"
+    if plan.privacy.masking and any(len(step.sites) == 2 for step in saved.history):
+        masking = f"on, with only two sites. {pilot.COST}"
     write_coordinator_results(
         folder,
         recipe=plan.recipe,
@@ -78,7 +80,7 @@ def write_results(folder: Path, saved: Checkpoint, package: Package) -> None:
         run=describe_ending(saved.ending, saved.failure),
         notes=notes,
         privacy={
-            "Secure aggregation": "on" if plan.privacy.masking else "off",
+            "Secure aggregation": masking,
             "Differential privacy": noise,
         },
     )

@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.01
 RETRY_SECONDS = 1
+LONGEST_RETRY_SECONDS = 120
+"""A site that waits for a person is asked ever less often, since each reply is in its ledger."""
 REPORT_SECONDS = 1
 MESSAGE_TTL = 365 * 24 * 3600
 
@@ -41,6 +43,9 @@ class _Call:
     supplied: set[m.Supply] = field(default_factory=set)
     pending: str | None = None
     retry_at: float = 0
+    cause: m.Cause | None = None
+    """Why it could not go on, when it last replied."""
+    since: float = field(default_factory=time.monotonic)
 
 
 class Sites:
@@ -81,6 +86,49 @@ class Sites:
             if len(seen) >= min(count, len(expected)):
                 return
             time.sleep(10 * POLL_SECONDS)
+
+    def convene(
+        self,
+        plan: m.Plan,
+        names: Collection[str],
+        *,
+        quorum: int,
+        limit: float,
+        outdated: Callable[[], bool],
+    ) -> bool:
+        """Show the sites the plan, and return True once the run can begin.
+
+        No clock runs until ``quorum`` sites are in. Then the absent ones use up their deadline,
+        while one that has seen a changed roster has ``limit`` seconds to approve it, online or not.
+
+        Args:
+            outdated: Whether the roster has changed again, which ends the wait with False.
+        """
+        calls = {name: _Call([plan]) for name in names}
+        self.states = dict.fromkeys(names, "not yet connected")
+        now, stop, shown = time.monotonic(), math.inf, None
+        while calls and not outdated():
+            self._send(calls, online := self._online())
+            for name, reply in self._receive(calls):
+                call = calls[name]
+                done = self._handle(name, call, reply, m.Done, lambda *_: True, Answers())
+                if done or call.cause not in m.AWAITING_A_PERSON:  # A fault shows in the next step.
+                    del calls[name]
+            elapsed, now = time.monotonic() - now, time.monotonic()
+            if len(names) - len(calls) >= quorum:
+                stop = min(stop, now + limit)
+                for name, call in list(calls.items()):
+                    if call.cause == "roster":
+                        self._lost[name] = math.inf if now > stop else 0
+                    elif call.cause or name not in online:
+                        self._lost[name] += elapsed
+                    if self._lost[name] > self._deadline:
+                        del calls[name]
+            if shown != self.states:
+                shown = dict(self.states)
+                self._report()
+            time.sleep(5 * POLL_SECONDS if calls else 0)
+        return not outdated()
 
     def ask(
         self,
@@ -166,7 +214,7 @@ class Sites:
         answers: Answers[R],
     ) -> bool:
         """Act on a reply. Returns whether the site is done with this request."""
-        call.pending, call.retry_at = None, 0
+        call.pending, call.retry_at, call.cause = None, 0, None
         try:
             reply = _reply(message, name)
         except OtherRelease as error:
@@ -175,7 +223,8 @@ class Sites:
             reply = None
         match reply:
             case m.Failed(cause=cause):
-                return self._retry(name, call, f"failing: {m.CAUSES[cause]}")
+                call.cause, verb = cause, "waiting" if cause in m.AWAITING_A_PERSON else "failing"
+                return self._retry(name, call, f"{verb}: {m.CAUSES[cause]}")
             case m.Missing(what=what) if what not in call.supplied and (need := self._supply(what)):
                 call.supplied.add(what)
                 call.queue.append(need)
@@ -198,7 +247,10 @@ class Sites:
         return True
 
     def _retry(self, name: str, call: _Call, state: str) -> bool:
-        call.retry_at = time.monotonic() + RETRY_SECONDS
+        now, pause = time.monotonic(), float(RETRY_SECONDS)
+        if call.cause in m.AWAITING_A_PERSON:
+            pause = min(max(pause, (now - call.since) / 20), LONGEST_RETRY_SECONDS)
+        call.retry_at = now + pause
         self._note(name, state)
         return False
 

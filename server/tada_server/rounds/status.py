@@ -26,6 +26,8 @@ class RoundStatus(BaseModel):
 
 class Status(BaseModel):
     run: int
+    id: str = ""
+    """The random name by which the sites know the run."""
     round: int
     """The number of finished rounds."""
     rounds: int
@@ -48,7 +50,7 @@ class Status(BaseModel):
         if not self.complete:
             raise RunFailed(
                 f"{self.summary} Where there was a model before, it stays in use. The results are "
-                f"in {folder}. Mend the cause, and run again with --again."
+                f"in {folder}. Mend the cause, and run again with --continue or --again."
             )
 
     def save(self, folder: Path) -> None:

@@ -24,6 +24,8 @@ _log = logging.getLogger("tada_server")
 
 def coordinate(folder: Path, health_address: str, overrides: Sequence[str]) -> None:
     # Imported late: they take seconds, and the parent must be watched from the start.
+    from tada.report.coordinator import describe_total
+    from tada.report.results import RESULTS
     from tada_server.rounds.app import server_app
     from tada_server.transport.gateway import Gateway
     from tada_server.transport.health import serving_health
@@ -42,6 +44,7 @@ def coordinate(folder: Path, health_address: str, overrides: Sequence[str]) -> N
             registry,
             max_reply_mb=connection.max_reply_mb,
             on_presence=lambda online: Presence(health, online).write(folder),
+            current_run=lambda: status.id if (status := read_status(folder)) else "",
         )
         Presence(health, []).write(folder)
         loop = listen(port, mutual_tls(folder, server=True), gateway)
@@ -55,6 +58,8 @@ def coordinate(folder: Path, health_address: str, overrides: Sequence[str]) -> N
             if (status := read_status(folder)) and status.over:
                 loop.call_soon_threadsafe(gateway.dismiss)
                 superlink.wait_until_deserted(FAREWELL_SECONDS)
+    for line in describe_total(RESULTS.read_json(folder / "results.json")):
+        _log.info("%s", line)
     _log.info("%s Its results are in %s.", status and status.summary, folder)
 
 

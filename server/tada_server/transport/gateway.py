@@ -15,6 +15,7 @@ from tada.federation.connection import (
     HOLD_SECONDS,
     RELEASE,
     RELEASE_HEADER,
+    RUN_HEADER,
     SESSION_HEADER,
     Verdict,
 )
@@ -46,11 +47,13 @@ class Gateway:
         *,
         max_reply_mb: int,
         on_presence: Callable[[list[str]], None],
+        current_run: Callable[[], str] = str,
     ) -> None:
         self._superlink = superlink
         self._registry = registry
         self._max_reply_mb = max_reply_mb
         self._on_presence = on_presence
+        self._current_run = current_run
         self._sessions: dict[str, str | None] = {}
         self._connections: Counter[str] = Counter()
         self._online: set[str] = set()
@@ -100,8 +103,10 @@ class Gateway:
             raise _Answer(HTTPStatus.NOT_FOUND)
         site: Member = request.state.site
         self._admit(site, request)
-        if request.method == "OPTIONS":  # From `tada-client check`, which must not join.
-            raise _Answer(HTTPStatus.NO_CONTENT)
+        if request.method == "OPTIONS":  # From `check` or an idle site, which must not join.
+            answer = _Answer(HTTPStatus.NO_CONTENT)
+            answer.response.headers[RUN_HEADER] = self._current_run()
+            raise answer
         if not self._superlink.claims_own_key(site, request.headers):
             raise _refusal(site, "its Flower key is not the key of its certificate.")
         node_id = self._superlink.node_id(site)

@@ -28,6 +28,7 @@ from flwr.proto.node_pb2 import NodeInfo
 from flwr.server.superlink.linkstate import InMemoryLinkState
 from flwr.serverapp import ServerApp
 from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, NOOP_FEDERATION_ID, TaskType
+from flwr.supercore.corestate import in_memory_corestate
 from flwr.supercore.inflatable.inflatable_object import (
     get_all_nested_objects,
     get_object_tree,
@@ -95,6 +96,8 @@ class SuperLink(InMemoryGrid):
         super().__init__(self.app.state.linkstate_factory, pull_interval=0)
         # Flower would refuse a site that it still holds to be online, as it does after a kill.
         vars(self.state)["activate_node"] = self.state.acknowledge_node_heartbeat
+        # Flower would drop an upload that pauses for 180 s. The ServerApp keeps the deadlines.
+        vars(in_memory_corestate)["OBJECT_PUSH_SESSION_TTL_SECONDS"] = _YEAR
         self.on_message: Callable[[], object] = lambda: None
         self._registry = registry
         self._store = self.state.object_store

@@ -14,6 +14,8 @@ RELEASE = version("tada")
 RELEASE_HEADER = "tada-release"
 SESSION_HEADER = "tada-session"
 """Random for each start of a site, so that two copies of one site cannot answer in turn."""
+RUN_HEADER = "tada-run"
+"""In the answer to a probe: the run's random name, by which an idle site notices a new run."""
 
 HOLD_SECONDS = 20
 """How long the gateway holds a request for work. Below the idle limit of common proxies."""

@@ -244,10 +244,13 @@ Cause = Literal["version", "roster", "run", "package", "error"]
 CAUSES: dict[Cause, str] = {
     "version": "it runs another release of TADA",
     "roster": "it has not approved the changed roster (`tada-client roster`)",
-    "run": "it has not agreed to a further run (`tada-client --again`)",
+    "run": "it has not agreed to a further run (`tada-client consent`)",
     "package": "it refused the package's signature",
     "error": "it met an error, which its own log explains",
 }
+
+AWAITING_A_PERSON: tuple[Cause, ...] = ("roster", "run")
+"""With these causes the site stays connected, and joins once its operator has agreed."""
 
 
 class Failed(Reply):

@@ -10,7 +10,14 @@ from tada.adaptation.task import scoring_for
 from tada.package.file import Package
 from tada.recipe import Recipe
 from tada.report.page import write_page
-from tada.report.results import RESULTS, Results, compare_counts, count_headline, describe_run
+from tada.report.results import (
+    RESULTS,
+    Results,
+    compare_counts,
+    count_headline,
+    describe_run,
+    scoring_of,
+)
 
 
 @dataclass(frozen=True)
@@ -79,3 +86,15 @@ def write_coordinator_results(
     }
     RESULTS.write_json(folder / "results.json", results)
     write_page(folder, results)
+
+
+def describe_total(results: Results) -> list[str]:
+    """For the terminal: the sites' new models against those that they used, if that is known."""
+    scoring, against = scoring_of(results), results.get("against_previous")
+    if not against or against["change"][scoring.main] is None:
+        return []
+    old, new = (against[stage][scoring.main] for stage in ("before", "after"))
+    return [
+        f"{scoring.titles[scoring.main]} over the sites' test images: {old:.1f} with the models "
+        f"that they used, and {new:.1f} with their new ones."
+    ]
