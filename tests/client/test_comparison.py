@@ -53,6 +53,14 @@ def test_a_class_is_lost_without_test_labels_too():
     assert 'lost the class "c"' in objections(TRUTH, without, split="train")
 
 
+def test_a_new_class_does_not_hide_harm_to_the_earlier_ones():
+    old = predicting(TRUTH.replace("c", "a"), "ab")
+    assert not objections(old, "c" * 10 + TRUTH[10:])
+    assert objections(old, "c" * 30 + TRUTH[30:]) == (
+        "Sensitivity on the earlier classes falls from 100.0 to 85.0."
+    )
+
+
 def test_a_swap_is_suspect_unless_test_labels_vouch_for_it():
     swapped = TRUTH.translate(str.maketrans("ab", "ba"))
     assert 'swaps most images of the classes "a", "b"' in objections(swapped, TRUTH, split="train")

@@ -7,13 +7,14 @@ import time
 
 from conftest import TINY
 from deploy.federation import Federation, client, server, wait_until
-from PIL import Image, ImageOps
 
 from tada.data.synthetic import NEW_CLASS, write_scenario
 from tada.federation.trust import Registry
 from tada_server.rounds.status import read_status
 
-VETERANS, NEWCOMER, LATER_CLASS = ("site-1", "site-3"), "site-2", "ink"
+VETERANS, NEWCOMER, LATER_CLASS = ("site-1", "site-3"), "site-2", "tumour"
+LATER_ROWS = range(48, 72)
+"""The training tiles of that class in a site's table."""
 DEADLINE = 1
 
 
@@ -22,14 +23,22 @@ def rows(path):
         return list(csv.DictReader(file))
 
 
-def add_later_class(table, *, labelled):
-    """Negatives of some synthetic tiles stand in for a tissue that nobody had seen."""
-    with table.open("a") as file:
-        for number, row in enumerate(rows(table)[:18]):
-            path, split = f"{row['path']}.ink.png", "train" if number < 12 else "test"
-            ImageOps.invert(Image.open(table.parent / row["path"])).save(table.parent / path)
-            label = LATER_CLASS if labelled or split == "test" else ""
-            file.write(f"{path},{label},{table.stem}-ink-{number},{split}\n")
+def write_data(folder, *, month):
+    """In the first month nobody has seen the later class. In the second, the newcomer labels it."""
+    write_scenario(folder, train=24, test=10, size=32)
+    for table in folder.glob("*.csv"):
+        kept = rows(table)
+        for row in kept:
+            later = int(row["path"][-8:-4]) in LATER_ROWS and row["split"] == "train"
+            if later and table.stem == NEWCOMER:
+                row["label"] = LATER_CLASS
+            row["later"] = later or row["label"] == LATER_CLASS
+        if month == 1 or table.stem == "source":
+            kept = [row for row in kept if not row["later"]]
+        with table.open("w", newline="") as file:
+            writer = csv.DictWriter(file, list(kept[0])[:-1], extrasaction="ignore")
+            writer.writeheader()
+            writer.writerows(kept)
 
 
 def right_answers(table, site, classes):
@@ -39,7 +48,7 @@ def right_answers(table, site, classes):
 
 
 def test_a_pilot_continues_with_a_further_site_and_class_and_no_site_is_worse(tmp_path):
-    data = write_scenario(tmp_path / "data", train=12, test=10, size=32).parent
+    write_data(data := tmp_path / "data", month=1)
     tables = {name: data / f"{name}.csv" for name in (*VETERANS, NEWCOMER)}
     with Federation(tmp_path, f"model={TINY['model']}", f"classes=[{NEW_CLASS}]") as federation:
         server("prepare", federation.folder, "--data", data / "source.csv")
@@ -53,8 +62,7 @@ def test_a_pilot_continues_with_a_further_site_and_class_and_no_site_is_worse(tm
         right = {name: right_answers(tables[name], folders[name], first) for name in VETERANS}
         client("models", "--site", federation.config("site-1"), "--use", 1)  # The folder is free.
 
-        for name, table in tables.items():
-            add_later_class(table, labelled=name == NEWCOMER)
+        write_data(data, month=2)
         settings = "privacy.min_sites=2", f"classes=[{LATER_CLASS}]"
         folders[NEWCOMER] = federation.add_site(NEWCOMER, tables[NEWCOMER], *settings)
         newcomer = federation.start_site(NEWCOMER)
@@ -83,9 +91,9 @@ def test_a_pilot_continues_with_a_further_site_and_class_and_no_site_is_worse(tm
             assert "Model 2 is in use." in service.ends_with(143)
 
     total = json.loads((federation.folder / "results.json").read_text())
-    assert total["classes"] == [*first[:-1], LATER_CLASS, NEW_CLASS]
+    assert total["classes"] == [*first, LATER_CLASS]
     assert {tuple(step["sites"]) for step in total["rounds"]} == {tuple(sorted(tables))}
     assert total["against_previous"]["change"]["macro_f1"] > 0
     for name in VETERANS:
         assert right_answers(tables[name], folders[name], first) >= right[name]
-        assert right_answers(tables[name], folders[name], [LATER_CLASS]) >= 5
+        assert right_answers(tables[name], folders[name], [LATER_CLASS]) >= 8

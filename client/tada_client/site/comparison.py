@@ -9,14 +9,19 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
+import numpy as np
+
 from tada.data import Sample
 from tada.data.taxonomy import class_key
 from tada.report.results import Results
 from tada.scores.predictions import Predictions
 from tada.scores.scoring import Scoring
 
-NOTICEABLE_DROP, LARGE_DROP = 1, 10
+NOTICEABLE_DROP, LARGE_DROP = 1, 5
 """Points of the main score. A noticeable drop counts if its 95% interval lies below zero."""
+
+PRICE_OF_NEW_CLASSES = 10
+"""Points of mean sensitivity on the earlier classes that are too much to pay for further ones."""
 
 FEWEST_IMAGES = 5
 """Fewer images of a class, or nuclei, cannot show that it is lost."""
@@ -41,7 +46,7 @@ class Comparison:
 
     def objections(self) -> list[str]:
         """Each way in which the new model is clearly worse, as a sentence."""
-        found = list(self._drop())
+        found = [*self._drop(), *self._drop_on_old_classes()]
         if lost := self._lost_classes():
             found.append(f"It has lost {_quoted(lost)}.")
         return found + list(self._swaps())
@@ -56,18 +61,33 @@ class Comparison:
             title = self.scoring.titles[main]
             yield f"{title} on the same test images falls from {old:.1f} to {new:.1f}."
 
+    def _drop_on_old_classes(self) -> Iterator[str]:
+        """The old model fails on every class that is new, which can hide harm to the others."""
+        tested = self._sensitivities()
+        known = [
+            pair for name, pair in tested.items() if class_key(name) in _keys(self.old.classes)
+        ]
+        if 0 < len(known) < len(tested):
+            old, new = np.mean(known, axis=0)
+            if new <= old - PRICE_OF_NEW_CLASSES:
+                yield f"Sensitivity on the earlier classes falls from {old:.1f} to {new:.1f}."
+
+    def _sensitivities(self, fewest: int = 1) -> dict[str, tuple[float, float]]:
+        """The old and the new one, of each class with so many test cases."""
+        if self.scores is None:
+            return {}
+        before, after = (self.scores[stage]["classes"] for stage in ("before", "after"))
+        return {
+            name: (old["sensitivity"], after[name]["sensitivity"])
+            for name, old in before.items()
+            if old[self.scoring.units[1]] >= fewest
+        }
+
     def _lost_classes(self) -> list[str]:
-        """Those that it does not know, no longer gets right, or never gives despite labels."""
+        """Those that it does not know, now rarely gets right, or never gives despite labels."""
         lost = _keys(self.old.classes) - _keys(self.new.classes)
-        if self.scores:
-            before, after = (self.scores[stage]["classes"] for stage in ("before", "after"))
-            lost |= _keys(
-                name
-                for name, old in before.items()
-                if old[self.scoring.units[1]] >= FEWEST_IMAGES
-                and old["sensitivity"] >= 50
-                and not after[name]["sensitivity"]
-            )
+        found = self._sensitivities(FEWEST_IMAGES).items()
+        lost |= _keys(name for name, (old, new) in found if old >= 50 and new <= old / 4)
         answers = self._answers()
         given, labelled = {new for _, new in answers}, _keys(s.label or "" for s in self.samples)
         counts = Counter(old for old, _ in answers)
