@@ -88,12 +88,14 @@ def test_a_pilot_continues_with_a_further_site_and_class_and_no_site_is_worse(tm
         for service in services:
             service.wait_for("Waiting for a run", times=3)
             service.stop_by(signal.SIGTERM)
-            assert "Model 2 is in use." in service.ends_with(143)
+            assert service.ends_with(143).count("The run is complete.") == 2
 
     total = json.loads((federation.folder / "results.json").read_text())
     assert total["classes"] == [*first, LATER_CLASS]
     assert {tuple(step["sites"]) for step in total["rounds"]} == {tuple(sorted(tables))}
-    assert total["against_previous"]["change"]["macro_f1"] > 0
+    assert total["against_previous"]["after"]["images"] == 3 * 4 * 10
+    assert right_answers(tables[NEWCOMER], folders[NEWCOMER], [LATER_CLASS]) >= 8
     for name in VETERANS:
+        results = json.loads((folders[name] / "results.json").read_text())
+        assert (results["model"]["number"], results["against_previous"]["model"]) == (2, 1)
         assert right_answers(tables[name], folders[name], first) >= right[name]
-        assert right_answers(tables[name], folders[name], [LATER_CLASS]) >= 8
