@@ -18,7 +18,7 @@ from tada.recipe import Recipe
 from tada.runtime.settings import validate
 from tada.tasks.nuclei import methods, stain
 from tada.tasks.nuclei.fields import load_pixels
-from tada.tasks.nuclei.model import segmenter_of
+from tada.tasks.nuclei.model import NucleiModel, segmenter_of
 from tada.tasks.nuclei.network import Body
 from tada.tasks.nuclei.survey import Survey
 from tada.tasks.preparing import prepare
@@ -78,6 +78,15 @@ def test_both_heads_have_statistics_under_the_floor_and_the_rank_limit(world):
     assert not [name for name in few.arrays if "laplace" in name or "basis" in name]
     assert "too few patients" in few.notes[-1]
     assert second_update(world, world.sites[0], package=few).deltas["class/weight"].any()
+
+
+def test_there_is_no_nucleus_where_an_image_is_black(world):
+    model = NucleiModel.source_only(world.package, "cpu")
+    black = np.zeros((64, 128, 3), np.uint8)
+    assert model.segment(black).count == 0
+    field = load_pixels(world.sites[0][0], world.package.preprocessing.scale)
+    instances = model.segment(np.hstack([field, black])).instances
+    assert instances[:, :64].any() and not instances[:, 64:].any()
 
 
 def test_a_source_needs_annotations_with_background(world):

@@ -26,6 +26,7 @@ class View:
     def __init__(self, body: Body, pixels: np.ndarray) -> None:
         image = torch.from_numpy(padded(pixels, STRIDE)).to(body.mean.device).permute(2, 0, 1)
         self._encoded, self._decoded = body(image[None] / 255)
+        self.pixels = pixels
         self._size, self._padded_size = pixels.shape[:2], image.shape[1:]
 
     @property

@@ -12,6 +12,9 @@ CORE = 0.47
 LEAST_CORE, LEAST_AREA = 4, 20
 """In pixels."""
 
+BLANK_SIDE, BLANK_RANGE = 49, 8
+"""A square wider than a nucleus, and the grey levels within which it shows nothing."""
+
 
 def distance_maps(instances: np.ndarray) -> np.ndarray:
     """``(3, height, width)``, and 0 outside the nuclei.
@@ -29,6 +32,13 @@ def distance_maps(instances: np.ndarray) -> np.ndarray:
         values = np.stack([columns - columns.mean(), rows - rows.mean(), depth])
         maps[:, *box][:, inside] = values / abs(values).max(1, keepdims=True).clip(min=1)
     return maps
+
+
+def blank(pixels: np.ndarray) -> np.ndarray:
+    """Where ``(height, width, 3)`` bytes show nothing, as in a black image or a slide's padding."""
+    grey = pixels.max(axis=2)
+    spread = ndimage.maximum_filter(grey, BLANK_SIDE) - ndimage.minimum_filter(grey, BLANK_SIDE)
+    return ndimage.maximum_filter(spread <= BLANK_RANGE, BLANK_SIDE)
 
 
 def separate(foreground: np.ndarray, distances: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from tada.recipe import Recipe
 from tada.tasks.nuclei import stain
 from tada.tasks.nuclei.features import View
 from tada.tasks.nuclei.hierarchy import foreground_part, type_logits
-from tada.tasks.nuclei.maps import separate
+from tada.tasks.nuclei.maps import blank, separate
 from tada.tasks.nuclei.network import Body
 from tada.tasks.nuclei.source_weights import FOREGROUND, source_weights
 
@@ -44,7 +44,8 @@ class FrozenNetwork:
         head, finest = foreground_part(weights), view.finest.flatten(0, 1)
         logits = classify(head, adapt(head, self.foreground.standardise(finest)))
         maps = view.enlarged(torch.cat([logits, F.linear(finest, **self._distances)], 1))
-        return separate((maps[1] - maps[0]).sigmoid().cpu().numpy(), maps[2:].cpu().numpy())
+        foreground = (maps[1] - maps[0]).sigmoid().cpu().numpy() * ~blank(view.pixels)
+        return separate(foreground, maps[2:].cpu().numpy())
 
 
 @lru_cache(maxsize=1)
