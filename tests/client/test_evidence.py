@@ -176,6 +176,13 @@ def test_a_batch_of_another_stain_has_drifted_unless_the_model_has_no_reference(
     assert "drift" not in predict(tmp_path, root / "foreign.csv", tmp_path)[1].split("Wrote")[0]
 
 
+def test_a_slip_in_absent_is_refused(root, tmp_path):
+    (tmp_path / "config.yaml").write_text(f"name: a\ndata: {root / 'own.csv'}\nabsent: [tumor]\n")
+    site = Site(tmp_path / "config.yaml")
+    with pytest.raises(TadaError, match='Did you mean "tumour"'):
+        site.adapt_alone(site.keep_package(root / "package.safetensors"), Recipe(**TINY))
+
+
 @contextmanager
 def serving(site, *options):
     command = "from tada_client.cli import main; main()"

@@ -63,7 +63,8 @@ def tables(results: Results) -> Iterator[Table]:
         if results.get(name) is not None
     ]
     gains = (results[key]["change"] for key in rivals)
-    overall.append(["Gain over it", "", *(_shown(g[main], g["interval"], "+z.1f") for g in gains)])
+    shown = (_shown(gain[main], gain["interval"], "+z.1f") for gain in gains)
+    overall.insert(1, [f"Gain in {scoring.titles[main]}", "", *shown])
     size = f"{results['images']:,} images of {results['patients']:,} patients"
     yield Table(f"{size}, in percent, with 95% intervals", ["", *titles], overall)
 
@@ -91,10 +92,11 @@ def tables(results: Results) -> Iterator[Table]:
 
 def for_terminal(table: Table) -> TerminalTable:
     shown = TerminalTable(title=table.title, title_justify="left", box=box.SIMPLE_HEAD)
+    shown.collapse_padding = True
     for heading in table.header:
-        shown.add_column(heading, overflow="fold")
+        shown.add_column(heading.replace(" (", "\n("), overflow="fold")
     for row in table.rows:
-        shown.add_row(*row)
+        shown.add_row(row[0], *(cell.replace(" (", "\n(") for cell in row[1:]))
     return shown
 
 

@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING
 from tada.adaptation.state import State
 from tada.adaptation.task import task_for
 from tada.data import Sample, read_samples
+from tada.data.labels import near_miss
 from tada.data.taxonomy import Taxonomy, class_key
 from tada.federation.ending import Ending
 from tada.package.file import Package
 from tada.recipe import Recipe
+from tada.runtime.console import notices
+from tada.runtime.errors import TadaError
 from tada.runtime.files import replacing
 from tada.runtime.settings import load_settings
 from tada_client.site.config import SiteConfig
@@ -73,6 +76,7 @@ class Site:
         terms = (package.digest, recipe, classes, set(withheld))
         if self._learner is None or self._learner[0] != terms:
             self._learner = None
+            _check_absent(self.config.absent, {*package.taxonomy.known, *classes})
             learner = Learner(
                 package,
                 self.samples(package),
@@ -125,6 +129,14 @@ class Site:
         number, model = done.results["model"]["number"], done.outcome.model
         keep_reference(self.folder, number, model, self.samples(package), self.config.cache)
         return done
+
+
+def _check_absent(absent: Collection[str], classes: Collection[str]) -> None:
+    """A name that is no class here may be one that other sites bring, unless it is a slip."""
+    for name in (name for name in absent if class_key(name) not in map(class_key, classes)):
+        if meant := near_miss(name, sorted(classes)):
+            raise TadaError(f'absent: "{name}" is no class. Did you mean "{meant}"?')
+        notices.print(f'Warning: `absent` lists "{name}", which is no class of this model.')
 
 
 def scored_by_leaves(samples: list[Sample], taxonomy: Taxonomy) -> list[Sample]:

@@ -3,9 +3,8 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 from tada.data.sample import Sample
@@ -60,25 +59,29 @@ def clashing_copies(samples: Sequence[Sample]) -> Iterator[Sequence[Sample]]:
     """
     groups: Iterable[Sequence[Sample]] = [samples] if _clash(samples) else []
     for fingerprint in (_size, _middle, digest_of):
-        groups = _regrouped(groups, lru_cache(maxsize=16)(partial(_or_path, fingerprint)))
+        groups = _regrouped(groups, fingerprint)
     return iter(groups)
 
 
 def _regrouped(
     groups: Iterable[Sequence[Sample]], fingerprint: Callable[[Path], Hashable]
 ) -> Iterator[list[Sample]]:
+    of_file = partial(_or_path, fingerprint)
+    of_slide = cache(of_file)  # or of a file of patches, which many samples share
     for group in groups:
         alike = defaultdict(list)
         for sample in group:
-            alike[fingerprint(sample.path), sample.part].append(sample)
+            key = of_file(sample.path) if sample.part is None else of_slide(sample.path)
+            alike[key, sample.part].append(sample)
         yield from filter(_clash, alike.values())
 
 
 def _or_path(fingerprint: Callable[[Path], Hashable], path: Path) -> Hashable:
     """A file that is missing or empty is a copy only of itself."""
-    with suppress(OSError, ValueError):
-        return fingerprint(path) or path
-    return path
+    try:
+        return fingerprint(path) or str(path)
+    except (OSError, ValueError):
+        return str(path)
 
 
 def _size(path: Path) -> int:
