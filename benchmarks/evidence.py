@@ -28,7 +28,7 @@ from tada.scores.conformal import PredictionSets
 from tada.scores.drift import Reference
 from tada.scores.metrics import positions
 from tada.tasks.classification.model import Classifier
-from tada.tasks.classification.prepare import prepare
+from tada.tasks.preparing import prepare
 from tada_client.site.folder import Site
 
 CENTRES = {
