@@ -15,11 +15,13 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from tada.data.synthetic import NEW_CLASS, write_scenario
+from tada.federation.vectors import OutOfRange
 from tada.package.file import Package
 from tada.recipe import Recipe
 from tada.runtime.errors import TadaError
 from tada_client.commands import privacy
 from tada_server.commands import inspect
+from tada_server.rounds.federation import Federation
 from tada_sim.cli import app
 from tada_sim.run import simulate
 
@@ -87,6 +89,23 @@ def test_a_setting_that_a_prepared_package_lacks_is_refused(run, tmp_path, key):
     overrides = [f"prepared={run / 'coordinator/package.safetensors'}", f"{key}=1"]
     with pytest.raises(TadaError, match=f"prepared with another {key}"):
         simulate(scenario_in(tmp_path), tmp_path / "run", overrides=overrides)
+
+
+def test_a_partial_simulation_says_so_and_no_earlier_model_decides_it(run, tmp_path, monkeypatch):
+    out, next_state = shutil.copytree(run, tmp_path / "run"), Federation._next_state
+
+    def only_the_first(federation, sums):
+        if federation._saved.round:
+            raise OutOfRange
+        return next_state(federation, sums)
+
+    monkeypatch.setattr(Federation, "_next_state", only_the_first)
+    overrides = [f"prepared={run / 'coordinator/package.safetensors'}", "rounds=3"]
+    with pytest.raises(TadaError, match="only 1 of its 3 rounds"):
+        simulate(scenario_in(tmp_path), out, overrides=overrides)
+    results = json.loads((out / "results.json").read_text())
+    assert results["run"]["state"] == "partial"
+    assert results["sites"]["site-1"]["model"] == {"number": 2, "in_use": 2, "objections": []}
 
 
 def test_no_marker_in_paths_patients_or_pixels_reaches_the_coordinator(tmp_path, caplog):
