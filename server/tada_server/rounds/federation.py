@@ -11,7 +11,6 @@ import numpy as np
 from flwr.serverapp import Grid
 
 from tada.adaptation.state import EVIDENCE, WEIGHT, State
-from tada.adaptation.task import initial_state
 from tada.data.taxonomy import class_key
 from tada.federation import messages as m
 from tada.federation import pilot
@@ -40,6 +39,7 @@ from tada_server.rounds.checkpoint import (
     load_package,
     resume_or_begin,
 )
+from tada_server.rounds.initial import first_state
 from tada_server.rounds.results import describe_status, write_results
 from tada_server.rounds.shared_model import MODEL, carried_over, last_model
 from tada_server.rounds.sites import Sites
@@ -91,8 +91,7 @@ class Federation:
 
     def _fill_state(self) -> None:
         """The method's initial state, with all that the run has stored, in whichever release."""
-        terms = self._terms
-        initial = initial_state(self._package, terms.classes, self._plan.recipe, noisy=terms.noisy)
+        initial = first_state(self._folder / PACKAGE, self._terms, self._plan.recipe)
         self._saved.arrays = initial.filled_from(self._saved.state).arrays
 
     def _gather(self) -> None:
