@@ -1,11 +1,7 @@
 import numpy as np
 import pytest
-import torch
-from scipy.spatial.distance import pdist, squareform
-from sklearn.manifold import TSNE, trustworthiness
-from sklearn.manifold._t_sne import _joint_probabilities
+from sklearn.manifold import trustworthiness
 
-from tada.report import tsne
 from tada.report.feature_map import FeatureMap
 
 
@@ -14,29 +10,11 @@ def clusters(count):
     return (2 * rng.normal(size=(5, 40)))[np.arange(count) % 5] + rng.normal(size=(count, 40))
 
 
-def test_the_affinities_are_scikit_learns():
-    features = clusters(60)
-    expected = _joint_probabilities(squareform(pdist(features, "sqeuclidean")), 12, False)
-    np.testing.assert_allclose(tsne.affinities(features, 12), squareform(expected), atol=2e-6)
-
-
-def test_the_gradient_is_that_of_the_divergence():
-    joint = tsne.affinities(clusters(20), 5)
-    points = (
-        torch.randn(20, 2, generator=torch.Generator().manual_seed(0)).double().requires_grad_()
-    )
-    kernel = 1 / (1 + torch.pdist(points).square())
-    pairs = torch.from_numpy(squareform(joint, checks=False))
-    (-2 * pairs @ (kernel / (2 * kernel.sum())).log()).backward()
-    np.testing.assert_allclose(
-        tsne.gradient(joint, points.detach().numpy()), points.grad, atol=1e-9
-    )
-
-
-def test_neighbours_are_kept_as_well_as_by_scikit_learn():
+def test_neighbours_stay_near_and_the_map_repeats():
     features = clusters(150)
-    theirs = TSNE(max_iter=350, init="random", random_state=0).fit_transform(features)
-    assert trustworthiness(features, tsne.tsne(features)) > trustworthiness(features, theirs) - 0.01
+    one, other = (FeatureMap.of(features, [None] * 150, ["a"] * 150).points for _ in range(2))
+    assert trustworthiness(features[np.random.default_rng(0).permutation(150)], one) > 0.9
+    assert np.array_equal(one, other)
 
 
 @pytest.mark.parametrize("distinct", [1, 2, 8])

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from tada.report.tsne import tsne
 from tada.runtime.files import Format
 
 FEATURE_MAP = Format("feature map", 1)
 MOST_POINTS = 300
 FEWEST_POINTS = 8
+PERPLEXITY = 30
 
 
 @dataclass(frozen=True)
@@ -51,5 +51,9 @@ class FeatureMap:
 
 
 def _plane(features: np.ndarray) -> np.ndarray:
-    points = tsne(features)
+    from sklearn.manifold import TSNE
+
+    perplexity = min(PERPLEXITY, (len(features) - 1) / 3)
+    tsne = TSNE(perplexity=perplexity, max_iter=300, init="random", random_state=0)
+    points = tsne.fit_transform(features)
     return (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-9)

@@ -163,12 +163,12 @@ def roc_curve(answers: Answers, index: int) -> np.ndarray | None:
 
     There is no curve unless the test images hold both that class and another.
     """
+    from sklearn import metrics  # Reading a config imports this module, and must stay quick.
+
     positive = answers.truth == index
     if positive.all() or not positive.any():
         return None
-    levels = np.unique(-answers.probabilities[:, index], return_inverse=True)[1]
-    counts = np.cumsum([np.bincount(levels, ~positive), np.bincount(levels, positive)], axis=1)
-    return np.c_[np.zeros(2), 100 * counts / counts[:, -1:]]
+    return 100 * np.stack(metrics.roc_curve(positive, answers.probabilities[:, index])[:2])
 
 
 def class_aucs(answers: Answers) -> np.ndarray:
