@@ -64,9 +64,15 @@ class NucleiSettings(Settings):
     source_batch_size: Annotated[int, Field(ge=2, le=1024)] = 8
     source_learning_rate: PositiveFloat = 3e-3
     encoder_learning_rate: PositiveFloat = 1e-3
-    pastes: int = Field(default=0, exclude=True)
-    """Has no effect. Configs and runs that release 0.2.0 stored have it."""
     match_stain: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_pastes(cls, given: Any) -> Any:
+        """Configs and runs that release 0.2.0 stored have this key."""
+        return (
+            {k: v for k, v in given.items() if k != "pastes"} if isinstance(given, dict) else given
+        )
 
 
 class PackageSettings(Settings):

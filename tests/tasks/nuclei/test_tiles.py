@@ -7,6 +7,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import tifffile
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image
 from sample_files import GLASS, PINK, damage, write_slide
 from scipy import ndimage
@@ -20,7 +22,8 @@ from tada.data.sample import Masks, Tile
 from tada.data.slides.slide import open_slide
 from tada.tasks.nuclei.fields import load_field
 from tada.tasks.nuclei.metrics import Matches, match
-from tada.tasks.nuclei.tiles import segment_image
+from tada.tasks.nuclei.tiles import cores, segment_image
+from tada.tasks.nuclei.views import PIECE, pieces
 
 COLOURS = {"red": (90, 0, 0), "<blue> & é": (0, 0, 90)}
 RED, BLUE = COLOURS.values()
@@ -56,12 +59,24 @@ def assert_same(one: Nuclei, other: Nuclei) -> None:
     assert [one.labels[row] for row in rows] == [other.labels[column] for column in columns]
 
 
-@pytest.mark.parametrize("seed", range(25))
-def test_windows_give_what_the_whole_image_gives(seed):
-    rng = np.random.default_rng(seed)
-    shape = (int(rng.integers(1, 260)), int(rng.integers(130, 260)))[:: (-1) ** seed]
-    pixels = spots(rng, shape, 5 + shape[0] * shape[1] // 600, largest=7)
-    assert_same(segment_image(dark_spots, pixels, core=32, margin=24), dark_spots(pixels))
+@settings(derandomize=True, database=None, deadline=None, max_examples=25)
+@given(st.integers(0, 99), st.integers(1, 260), st.integers(130, 260), st.integers(24, 48))
+def test_windows_find_each_nucleus_once_as_the_whole_image_does(seed, short, long, core):
+    shape = (short, long)[:: (-1) ** seed]
+    pixels = spots(np.random.default_rng(seed), shape, 5 + short * long // 600, largest=7)
+    assert_same(segment_image(dark_spots, pixels, core=core, margin=24), dark_spots(pixels))
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=25)
+@given(st.integers(1, 1100), st.integers(1, 1100), st.integers(50, 800))
+def test_cores_and_pieces_cover_each_pixel_once(height, width, core):
+    covered = np.zeros((height, width), np.int32)
+    for top, left in cores(height, width, core):
+        covered[top : top + core, left : left + core] += 1
+    for piece, _ in pieces(covered, Nuclei.of(0 * covered, ())):
+        assert max(piece.shape) <= PIECE
+        piece += 10
+    assert (covered == 11).all()
 
 
 def test_a_nucleus_longer_than_the_margin_stays_whole():
