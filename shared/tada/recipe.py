@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from tada.data.sample import Scale
+from tada.data.stated import Ordered
 from tada.runtime.errors import TadaError
 from tada.runtime.registry import Registry
 from tada.runtime.settings import ConfigPath, Settings, validate
@@ -148,6 +149,7 @@ class Recipe(Settings):
     rounds: PositiveInt = 7
     guard: bool = True
     taxonomy: dict[str, tuple[str, ...]] = {}
+    ordered: Ordered = ()
     model: ModelSettings = ModelSettings()
     nuclei: NucleiSettings = NucleiSettings()
     package: PackageSettings = PackageSettings()

@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 from sites import World, accuracy, federate, recipe
 
+from tada.adaptation.methods.probe import Probe
 from tada.adaptation.state import NOISY_SUMS
 from tada.adaptation.task import initial_state, load_model
 from tada.data import Sample, synthetic
@@ -234,3 +235,16 @@ def test_one_label_for_each_unrelated_class_keeps_the_probe(world, tmp_path):
     learner, state = world.learner(samples, **options)
     state.arrays["anchors"][0] = -1
     assert learner.finish(state).decision.chosen == "probe"
+
+
+def test_what_users_state_reaches_the_method(world, monkeypatch):
+    sites = []
+    monkeypatch.setattr(Probe, "begin", lambda _, site: sites.append(site) or site)
+    world.learner(world.sites[0], "method=probe")
+    world.learner(world.sites[0], "method=probe", "ordered=[mucus, fat]", class_mix={"fat": 70})
+    plain, stated = sites
+    assert plain.class_mix is None and plain.grades is None
+    fat, mucus = stated.classes.index("fat"), stated.classes.index("mucus")
+    assert stated.class_mix[fat] == pytest.approx(0.7)
+    assert stated.class_mix.sum() == pytest.approx(1)
+    assert stated.grades[[mucus, fat]].tolist() == [0, 1] and stated.grades.isfinite().sum() == 2

@@ -5,6 +5,7 @@ from pathlib import Path
 from pydantic import Field
 
 from tada.data.settings import DataSettings
+from tada.data.stated import ClassMix
 from tada.federation.connection import SiteConnection
 from tada.federation.privacy.settings import Privacy
 from tada.federation.trust import SiteName
@@ -17,6 +18,8 @@ class SiteSettings(DataSettings):
     name: SiteName
     absent: tuple[str, ...] = ()
     """Classes that this site never sees."""
+    class_mix: ClassMix = {}
+    """The share that this site expects of each class."""
     privacy: Privacy = Privacy()
 
 

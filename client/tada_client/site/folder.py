@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING
 from tada.adaptation.state import State
 from tada.adaptation.task import task_for
 from tada.data import Sample, read_samples
-from tada.data.labels import near_miss
+from tada.data.stated import unknown_names
 from tada.data.taxonomy import Taxonomy, class_key
 from tada.federation.ending import Ending
 from tada.package.file import Package
 from tada.recipe import Recipe
 from tada.runtime.console import notices
-from tada.runtime.errors import TadaError
 from tada.runtime.files import replacing
 from tada.runtime.settings import load_settings
 from tada_client.site.config import SiteConfig
@@ -76,7 +75,7 @@ class Site:
         terms = (package.digest, recipe, classes, set(withheld))
         if self._learner is None or self._learner[0] != terms:
             self._learner = None
-            _check_absent(self.config.absent, {*package.taxonomy.known, *classes})
+            self._check_names(package, recipe, classes)
             learner = Learner(
                 package,
                 self.samples(package),
@@ -86,9 +85,18 @@ class Site:
                 device=self.config.device,
                 withheld=withheld,
                 absent=self.config.absent,
+                class_mix=self.config.class_mix,
             )
             self._learner = terms, learner
         return self._learner[1]
+
+    def _check_names(self, package: Package, recipe: Recipe, classes: tuple[str, ...]) -> None:
+        labels = (label for sample in self.samples(package) for label in sample.labels)
+        config, known = self.config, {*package.taxonomy.known, *classes, *labels}
+        stated = {"absent": config.absent, "class_mix": config.class_mix, "ordered": recipe.ordered}
+        for key, names in stated.items():
+            for name in unknown_names(key, names, known):
+                notices.print(f'Warning: `{key}` lists "{name}", which is no class of this model.')
 
     def rest(self) -> None:
         """Free the learner's memory. The next call of :meth:`learner` makes it again."""
@@ -129,14 +137,6 @@ class Site:
         number, model = done.results["model"]["number"], done.outcome.model
         keep_reference(self.folder, number, model, self.samples(package), self.config.cache)
         return done
-
-
-def _check_absent(absent: Collection[str], classes: Collection[str]) -> None:
-    """A name that is no class here may be one that other sites bring, unless it is a slip."""
-    for name in (name for name in absent if class_key(name) not in map(class_key, classes)):
-        if meant := near_miss(name, sorted(classes)):
-            raise TadaError(f'absent: "{name}" is no class. Did you mean "{meant}"?')
-        notices.print(f'Warning: `absent` lists "{name}", which is no class of this model.')
 
 
 def scored_by_leaves(samples: list[Sample], taxonomy: Taxonomy) -> list[Sample]:

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tada.adaptation.state import State
+from tada.data.stated import unknown_names
 from tada.federation.ending import Ending
 from tada.federation.messages import Plan, Terms
 from tada.federation.trust import Registry
@@ -194,6 +195,7 @@ def _planned(
 ) -> Checkpoint:
     if continues:
         require_fit(folder, package, config.recipe())
+    unknown_names("ordered", config.ordered, (*package.taxonomy.known, *config.classes))
     roster = Registry(folder).roster()
     if not 0 < len(roster) <= MAX_SITES:
         raise TadaError(

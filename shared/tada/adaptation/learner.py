@@ -1,6 +1,6 @@
 """A site's part in a federation, for any task and method: its updates, and its own model."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from tada.adaptation.site_model import Decision, SiteModel
 from tada.adaptation.state import NOISY_SUMS, NoisySums, State, Update
 from tada.adaptation.task import initial_state, method_for, task_for
 from tada.data.sample import Sample
+from tada.data.stated import class_shares, grade_ranks
 from tada.data.taxonomy import class_key
 from tada.encoders.embedding import list_unreadable
 from tada.equations.class_sums import means_and_counts
@@ -33,6 +34,7 @@ class Learner:
         classes: The federation's classes. Images labelled otherwise, or as one of ``withheld``,
             have no part in any update, and do train the site's own model.
         absent: Classes that the site never sees, and its model never predicts.
+        class_mix: The share that the site expects of each class, as its config gives it.
     """
 
     @torch.no_grad()
@@ -47,11 +49,12 @@ class Learner:
         device: str = "auto",
         withheld: Collection[str] = (),
         absent: Collection[str] = (),
+        class_mix: Mapping[str, float] = {},
     ) -> None:
         package.check_task(recipe)
         self._task, self._method = task_for(recipe.task), method_for(recipe)
         self.data = self._task.site_data()(package, samples, recipe, cache, device, absent)
-        self.unreadable = self.data.unreadable
+        self.unreadable, self._class_mix = self.data.unreadable, class_mix
         list_unreadable(samples, self.unreadable)
         rows = [i for i, s in enumerate(samples) if s.split == "train" and i not in self.unreadable]
         if not rows:
@@ -127,7 +130,15 @@ class Learner:
 
     def _begin(self, rows: list[int], classes: tuple[str, ...]) -> Site | None:
         site = self.data.site(rows, classes) if rows else None
-        return site and self._method.begin(site)
+        if not site:
+            return None
+        taxonomy, tensor = self.data.package.taxonomy, site.pool.features.new_tensor
+        if self._class_mix:
+            shares = class_shares(self._class_mix, taxonomy, classes, self.data.seen(classes))
+            site = replace(site, class_mix=tensor(shares))
+        if ordered := self.data.recipe.ordered:
+            site = replace(site, grades=tensor(grade_ranks(ordered, taxonomy, classes)))
+        return self._method.begin(site)
 
     def _model(self, state: MethodState, decision: Decision) -> SiteModel:
         site = self._own

@@ -20,6 +20,8 @@ class Site:
         source: The source's head, and through it every part of the package.
         source_weights: The source's model over this site's classes.
         seen: ``(classes,)``, False for those that the site declares absent.
+        class_mix: ``(classes,)`` with sum 1, if the site states what it expects. A share may be 0.
+        grades: ``(classes,)``, if the recipe orders them: each one's rank, or NaN off the scale.
         local: What is made from this site stays there, and so may fit its rows closely. Otherwise
             it is sent, and the rows and classes that the site withholds are left out.
         local_weights: Tensors that the site uses beside the shared ones, and never sends.
@@ -31,6 +33,8 @@ class Site:
     source: SourceHead
     source_weights: Weights
     seen: Tensor
+    class_mix: Tensor | None = None
+    grades: Tensor | None = None
     local: bool = True
     local_weights: Weights = field(default_factory=dict)
 

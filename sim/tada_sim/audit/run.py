@@ -91,7 +91,8 @@ def _restricted(
     entries = []
     for site, party in sites.items():
         write_table(table := work / "members" / f"{site.name}.csv", party.members)
-        kept = {"name", "classes", "absent", "privacy", "mpp", "slide_mpp", "pixel_range"}
+        kept = {"name", "classes", "absent", "class_mix", "privacy"}
+        kept |= {"mpp", "slide_mpp", "pixel_range"}
         entries.append(SiteSettings(data=table, **site.config.model_dump(include=kept)))
     changes: dict[str, Any] = {"sites": tuple(entries), "deal": None}
     if source:
