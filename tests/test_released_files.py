@@ -114,7 +114,7 @@ def test_a_checkpoint_keeps_its_model_and_follows_its_config(folder):
     assert saved.complete and saved.round == saved.plan.recipe.rounds == read_status(home).round
     config = CoordinatorConfig(**saved.plan.recipe.model_dump())
     assert saved.follows(config, package)
-    initial = first_state(home / PACKAGE, saved.terms, saved.plan.recipe)
+    initial = first_state(package, saved.terms.classes, saved.plan.recipe, noisy=False)
     state = initial.filled_from(saved.state)
     assert layout(state) == layout(initial)
     assert np.array_equal(state.arrays["class/weight"], saved.arrays["class/weight"])

@@ -1,7 +1,5 @@
 """The settings that a whole federation shares: the model, the method and its training."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -15,14 +13,13 @@ from pydantic import (
 
 from tada.data.sample import Scale
 from tada.data.stated import Ordered
-from tada.runtime.errors import TadaError
 from tada.runtime.registry import Registry
 from tada.runtime.settings import ConfigPath, Settings, validate
 
 TASKS = Registry("task", "tada.tasks", inner="task")
 METHODS = Registry("method", "tada.adaptation.methods")
 
-Share = Annotated[float, Field(ge=0, lt=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 
 class ModelSettings(Settings):
@@ -130,11 +127,11 @@ class PseudoLabels(Settings):
     laplace: bool = True
     draws: Annotated[int, Field(ge=1, le=1000)] = 100
     temperature: PositiveFloat = 0.4
-    threshold: Share = 0.8
+    threshold: Fraction = 0.8
     filter_rounds: NonNegativeInt = 3
     shares: Literal["estimated", "uniform"] = "estimated"
     metric: bool = True
-    smoothing: Share = 0.7
+    smoothing: Fraction = 0.7
 
 
 class Recipe(Settings):
@@ -169,9 +166,8 @@ class Recipe(Settings):
         if not isinstance(given, dict):
             return given
         values, method = dict(given), str(given.get("method", "auto"))
-        with _as_fault():
-            task = TASKS[str(given.get("task", "classification"))]()
-            own = {} if method == "auto" else task.method(method).defaults
+        task = TASKS[str(given.get("task", "classification"))]()
+        own = {} if method == "auto" else task.method(method).defaults
         for key, default in (*own.items(), *task.defaults.items()):
             if isinstance(values.setdefault(key, default), dict) and isinstance(default, dict):
                 values[key] = default | values[key]
@@ -182,10 +178,9 @@ class Recipe(Settings):
         task = TASKS[self.task]()
         for key in task.unfit(self):
             raise ValueError(f"{key} is not available with `task: {self.task}`")
-        with _as_fault():
-            validate(task.Options, self.task_options, place="task_options")
-            if self.method != "auto" or self.method_options:
-                task.method(self.method)(self)
+        validate(task.Options, self.task_options, place="task_options")
+        if self.method != "auto" or self.method_options:
+            task.method(self.method)(self)
         return self
 
     @property
@@ -201,12 +196,3 @@ class Recipe(Settings):
         """The recipe that sites are sent, without the coordinator's paths."""
         model = self.model.model_copy(update={"checkpoint": None})
         return self.recipe().model_copy(update={"model": model})
-
-
-@contextmanager
-def _as_fault() -> Iterator[None]:
-    """Let pydantic report an error, with the config's name."""
-    try:
-        yield
-    except TadaError as error:
-        raise ValueError(error) from error

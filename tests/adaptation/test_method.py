@@ -1,6 +1,7 @@
 """What a method can rely on: its state, its options, its local weights, and the guard."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,10 +14,13 @@ from tada.adaptation.method import PER_CLASS, Candidate, Method, MethodState, St
 from tada.adaptation.methods.probe import probe
 from tada.adaptation.task import load_model
 from tada.data.images.loading import load_image
+from tada.federation.messages import Request
+from tada.federation.wire import decode, encode
 from tada.recipe import METHODS
 from tada.runtime.registry import Registry
 from tada.runtime.settings import Settings
 from tada.tasks.classification.export import write_onnx, write_safetensors
+from tada_client.rounds.membership import Membership
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,6 +117,13 @@ def test_a_methods_options_are_checked_with_the_config(installed):
     assert AdaBN(recipe("method=adabn", "method_options.momentum=0.5")).options.momentum == 0.5
     with pytest.raises(tada.TadaError, match='Did you mean "momentum"'):
         recipe("method=adabn", "method_options.momentun=0.5")
+
+
+def test_a_site_that_lacks_the_plans_method_is_told_which():
+    plan = Membership.load(Path(__file__).parents[1] / "released/classification/site").plan
+    sent = encode(plan).replace(b'"method":"auto"', b'"method":"theirs"')
+    with pytest.raises(tada.TadaError, match='No method "theirs" is installed on this machine'):
+        decode(sent, Request, "The coordinator")
 
 
 def test_a_method_that_is_missing_or_broken_is_named(monkeypatch, tmp_path):

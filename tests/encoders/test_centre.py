@@ -12,7 +12,7 @@ from tada.adaptation.network import encoder_of
 from tada.encoders.centre import SPREAD, are_centred, central_mean, close_up
 from tada.tasks.classification.export import write_onnx
 from tada.tasks.classification.model import Classifier
-from tada.tasks.classification.source_model import suited
+from tada.tasks.classification.source_images import suited
 
 
 @pytest.fixture(scope="module")

@@ -33,7 +33,13 @@ def test_a_file_without_digests_opens(tmp_path):
 
 
 def test_a_package_without_digests_is_checked_against_its_name(tmp_path):
-    info = {"backbone": "resnet18", "taps": [], "blocks": [], "taxonomy": {"source": ["a", "b"]}}
+    info = {
+        "task": "classification",
+        "backbone": "resnet18",
+        "taps": [],
+        "blocks": [],
+        "taxonomy": {"source": ["a", "b"]},
+    }
     info["preprocessing"] = {"size": 32, "source_size": 32, "mean": [0, 0, 0], "std": [1, 1, 1]}
     header = json.dumps({"format": "package", "version": 1, **info})
     save_file(ARRAYS, path := tmp_path / "file", {"tada": header})

@@ -48,7 +48,7 @@ def test_the_audit_finds_a_deliberate_leak(tmp_path):
 
 def test_the_audit_finds_nothing_where_the_sums_are_noise(tmp_path, monkeypatch):
     seeded = SimpleNamespace(urandom=np.random.default_rng(0).bytes)
-    monkeypatch.setattr("tada.federation.privacy.noise.os", seeded)
+    monkeypatch.setattr("tada.equations.noise.os", seeded)
     results = audited(tmp_path, NOISY)
     assert abs(results["site_unlabelled"]["auc"] - 0.5) < 0.05
 

@@ -1,7 +1,7 @@
 """``tada-client predict`` and ``export``."""
 
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated
 
 import typer
 
@@ -54,7 +54,7 @@ def predict(
     ] = None,
 ) -> None:
     """Classify images or slides with the site's model, or find their nuclei."""
-    from tada.adaptation.task import current_model
+    from tada.adaptation.task import current_model, task_for
     from tada.data.tables.edits import LABELS
     from tada.runtime.settings import load_settings
     from tada_client.site.config import SiteConfig
@@ -73,11 +73,10 @@ def predict(
     from tada.tasks.classification.model import Classifier
 
     if not isinstance(model, Classifier):
+        task = model.package.info.task
         if positive or error:
-            raise TadaError("--positive and --error are for classified images, not nuclei.")
-        from tada_client.predicting.nuclei import find_nuclei
-
-        return find_nuclei(cast(Any, model), settings, out, inputs, counts_only=counts_only)
+            raise TadaError(f"--positive and --error are for classified images, not {task}.")
+        return task_for(task).predict_files(model, settings, out, inputs, counts_only)
     if counts_only or image_mpp:
         raise TadaError("--counts-only and --image-mpp are for nuclei, and this is a classifier.")
     from tada_client.predicting.images import classify

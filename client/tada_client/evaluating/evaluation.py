@@ -1,12 +1,11 @@
 """The scores in ``evaluation.json``."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from tada.adaptation.site_model import SiteModel
 from tada.adaptation.task import current_model, load_model, scoring_for
@@ -17,18 +16,11 @@ from tada.report.results import Results, compare
 from tada.runtime.console import notices
 from tada.runtime.errors import TadaError
 from tada.runtime.wording import counted
-from tada.scores.metrics import Answers
-from tada.tasks.classification.model import Classifier
-from tada.tasks.nuclei.evaluation import match_each
-from tada.tasks.nuclei.model import NucleiModel
 from tada_client.evaluating.subgroups import subgroups
 from tada_client.site.config import SiteConfig
 from tada_client.site.folder import scored_by_leaves
 from tada_client.site.models import Models
 from tada_client.site.other_data import is_own, own_samples, read_for, unlearned
-
-Answerer = Callable[[Sequence[int]], Any]
-"""A model's answers to the samples at these positions, as its task's scoring keeps them."""
 
 _LEARNED = (
     "Warning: the model has learned from all of these images, so it will do worse on new ones than "
@@ -50,9 +42,9 @@ def evaluate(
     # Features of other data are not kept, since `forget` could not find them.
     own = is_own(config, settings.data)
     with nullcontext(config.cache) if own else TemporaryDirectory() as cache:
-        in_use = _answerer(model, samples, Path(cache), notes)
+        in_use = model.answerer(samples, Path(cache), notes)
         others, numbers = _other_models(model, folder, config.device)
-        rivals = {name: _answerer(m, samples, Path(cache), []) for name, m in others.items()}
+        rivals = {name: m.answerer(samples, Path(cache), []) for name, m in others.items()}
     scoring = scoring_for(model.package.info.task)
     known = scoring.known(model.package.taxonomy)
 
@@ -121,20 +113,3 @@ def _other_models(
             if previous.package.info.task == model.package.info.task:
                 others["previous"], numbers["previous"] = previous, number - 1
     return others, numbers
-
-
-def _answerer(
-    model: SiteModel, samples: Sequence[Sample], cache: Path, notes: list[str]
-) -> Answerer:
-    if isinstance(model, NucleiModel):
-        return match_each(samples, model)
-    assert isinstance(model, Classifier)
-    adapted, predictions = model.examine(samples, cache)
-    if unreadable := adapted.features.unreadable:
-        if len(unreadable) == len(samples):
-            raise TadaError(f"No image can be read. {samples[0].path}: {unreadable[0]}.")
-        first = samples[min(unreadable)].name
-        notes.append(
-            f"Counted as wrong: {counted(len(unreadable), 'unreadable image')}, such as {first}."
-        )
-    return lambda rows: Answers.of([samples[row] for row in rows], predictions.rows(rows))

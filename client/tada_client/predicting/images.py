@@ -10,12 +10,11 @@ from tada.data.reading import read_to_predict
 from tada.data.sample import Tile, UnreadableImage
 from tada.data.slides.slide import open_slide
 from tada.runtime.console import console, notices
+from tada.scores.destination import Destination, list_unreadable
 from tada.scores.operating_point import OperatingPoint, score
 from tada.scores.predictions import Predictions
-from tada.scores.tables import write_groups, write_predictions
 from tada.tasks.classification.inference import predict_samples
 from tada.tasks.classification.model import Classifier
-from tada_client.predicting.destination import Destination, list_unreadable
 from tada_client.predicting.thresholds import Targets
 from tada_client.site.config import SiteConfig
 from tada_client.site.drift import drift_of
@@ -44,8 +43,7 @@ def classify(
     features = Features(model.network, model.weights, samples, cache=None)
     predictions, unreadable = predict_samples(model, samples, features)
     table, point = destination.table, chosen.point
-    write_predictions(table, samples, predictions, unreadable, point, chosen.sets)
-    written = [table, *write_groups(table, samples, predictions, point)]
+    written = model.write_tables(table, samples, predictions, unreadable, point, chosen.sets)
     written += _write_maps(destination.maps, samples, predictions, chosen.positive)
     _summarise(predictions, unreadable, point)
     for path in written:

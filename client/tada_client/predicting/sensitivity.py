@@ -10,10 +10,10 @@ from tada.data import Sample
 from tada.runtime.console import console
 from tada.runtime.errors import TadaError, did_you_mean
 from tada.scores.conformal import patients_needed
+from tada.scores.destination import list_unreadable
 from tada.scores.operating_point import OperatingPoint, choose
 from tada.scores.predictions import Predictions
 from tada.tasks.classification.inference import predict_samples
-from tada_client.predicting.destination import list_unreadable
 
 if TYPE_CHECKING:
     from tada.tasks.classification.model import Classifier

@@ -72,11 +72,11 @@ def write_heat_map(
     grid: dict[str, Any] = {"extent": (0, columns * side, rows * side, 0), "interpolation": "none"}
     panels[1].imshow(classes, **grid)
     figure.colorbar(panels[2].imshow(values, "viridis", vmin=0, vmax=1, alpha=0.8, **grid))
-    shares = np.bincount(best[read], minlength=len(colours)) / len(tiles)
-    listed = [index for index in np.argsort(-shares)[:_MOST_IN_LEGEND] if shares[index]]
+    fractions = np.bincount(best[read], minlength=len(colours)) / len(tiles)
+    listed = [index for index in np.argsort(-fractions)[:_MOST_IN_LEGEND] if fractions[index]]
     legend = figure.legend(
         [Patch(color=colours[index] / 255) for index in listed],
-        [f"{shares[index]:.1%} {predictions.classes[index][:30]}" for index in listed],
+        [f"{fractions[index]:.1%} {predictions.classes[index][:30]}" for index in listed],
         loc="outside lower center",
         ncols=5,
         frameon=False,

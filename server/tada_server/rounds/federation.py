@@ -91,7 +91,8 @@ class Federation:
 
     def _fill_state(self) -> None:
         """The method's initial state, with all that the run has stored, in whichever release."""
-        initial = first_state(self._folder / PACKAGE, self._terms, self._plan.recipe)
+        terms = self._terms
+        initial = first_state(self._package, terms.classes, self._plan.recipe, noisy=terms.noisy)
         self._saved.arrays = initial.filled_from(self._saved.state).arrays
 
     def _gather(self) -> None:

@@ -4,13 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from tada.adaptation.state import CLASS_ROWS, NoisySums, State, stored_state
-from tada.adaptation.task import initial_state
 from tada.data.taxonomy import class_key
 from tada.package.file import Package
 from tada.recipe import Recipe
 from tada.runtime.console import notices
 from tada.runtime.errors import TadaError
 from tada.runtime.files import Format
+from tada_server.rounds.initial import first_state
 
 MODEL = Path("model.safetensors")
 _FORMAT = Format("shared model", 1)
@@ -66,7 +66,7 @@ def require_fit(folder: Path, package: Package, recipe: Recipe) -> None:
     old = last_model(folder, package)
     if not recipe.federates:
         raise TadaError(f"`method: {recipe.method}` has no shared model. Use --again.")
-    fresh = initial_state(package, old.classes, recipe, noisy=isinstance(old, NoisySums))
+    fresh = first_state(package, old.classes, recipe, noisy=isinstance(old, NoisySums))
     carried_over(old, fresh)
     if unused := sorted(old.arrays.keys() - fresh.arrays.keys()):
         shown = ", ".join(unused[:3]) + ", ..." * (len(unused) > 3)

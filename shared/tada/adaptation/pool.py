@@ -28,7 +28,7 @@ FEW_PATIENTS = 15
 
 
 class Geometry:
-    """What the images say without their labels. It never leaves the site.
+    """The metric and the neighbour graph of the features, without labels. It never leaves the site.
 
     Args:
         features: The frozen backbone's, standardised.

@@ -1,5 +1,6 @@
 """The model that a site keeps, and its file. Each task has a subclass that predicts."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -7,6 +8,7 @@ from typing import Any, Self
 import torch
 
 from tada.adaptation.weights import Weights
+from tada.data.sample import Sample
 from tada.encoders.device import pick_device
 from tada.encoders.preprocessing import Preprocessing
 from tada.package.file import NO_LIMIT, Arrays, Package
@@ -74,6 +76,16 @@ class SiteModel:
             "calibration": asdict(self.calibration),
             "decision": asdict(self.decision),
         }
+
+    def answerer(
+        self, samples: Sequence[Sample], cache: Path, notes: list[str]
+    ) -> Callable[[Sequence[int]], Any]:
+        """Predict test samples once. The result gives the answers to any of them, for the scoring.
+
+        Args:
+            notes: Gets whatever the user should know about the scores.
+        """
+        raise NotImplementedError
 
     def save(self, path: Path) -> None:
         FORMAT.write_arrays(path, *self.stored())

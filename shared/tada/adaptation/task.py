@@ -12,6 +12,7 @@ import numpy as np
 
 from tada.adaptation.state import NOISY_SUMS, NoisySums, State
 from tada.data.sample import Sample
+from tada.data.settings import DataSettings
 from tada.package.file import Arrays, Package
 from tada.recipe import METHODS, TASKS, Recipe
 from tada.runtime.errors import TadaError
@@ -68,6 +69,12 @@ class Task(ABC):
     @abstractmethod
     def model(self) -> "type[SiteModel]":
         """What a site keeps, and predicts with."""
+
+    def predict_files(
+        self, model: Any, data: DataSettings, out: Path, inputs: Sequence[Path], counts_only: bool
+    ) -> None:
+        """``tada-client predict``, for a model that is no ``Classifier``. It spares ``inputs``."""
+        raise NotImplementedError
 
 
 def task_for(name: str) -> Task:

@@ -1,4 +1,4 @@
-"""What unlabelled images say by their nearest neighbours: a metric, and smoother targets."""
+"""Nearest neighbours of unlabelled images: a metric, and label propagation."""
 
 from functools import reduce
 from typing import NamedTuple
@@ -65,7 +65,7 @@ def smooth(values: Tensor, graph: Graph, reach: float, steps: int = 20) -> Tenso
 
 
 def agreement(members: Tensor, neighbours: Tensor) -> Tensor:
-    """The share of each sample's neighbours that have its class; ``members`` is one-hot."""
+    """The fraction of each sample's neighbours that have its class; ``members`` is one-hot."""
     return (members[neighbours].mean(1) * members).sum(1)
 
 

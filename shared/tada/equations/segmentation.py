@@ -1,4 +1,4 @@
-"""The supervised losses of a segmentation. A pixel of weight 0 is unknown, and has no say."""
+"""The supervised losses of a segmentation. A pixel of weight 0 is unknown, and does not count."""
 
 import torch
 from torch import Tensor

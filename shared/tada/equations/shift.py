@@ -6,11 +6,11 @@ from torch import Tensor
 
 def class_shares(logits: Tensor, steps: int = 30) -> Tensor:
     """The site's class mix, from the logits of a model that takes all classes as equally likely."""
-    shares = torch.ones_like(logits[0])
+    prior = torch.ones_like(logits[0])
     for _ in range(steps):
-        counts = (logits + shares.log()).softmax(1).sum(0) + 1
-        shares = counts / counts.sum()
-    return shares
+        counts = (logits + prior.log()).softmax(1).sum(0) + 1
+        prior = counts / counts.sum()
+    return prior
 
 
 def logit_offset(logits: Tensor, steps: int = 10) -> Tensor:
@@ -22,8 +22,8 @@ def logit_offset(logits: Tensor, steps: int = 10) -> Tensor:
     mean, offset = logits.mean(0), torch.zeros_like(logits[0])
     for _ in range(steps):
         membership = (logits - offset).softmax(1)
-        shares = membership.mean(0)
-        variation = (membership - shares).square().sum() + 1
-        gap = ((logits - mean) * (membership - shares)).sum() / variation
-        offset = mean - gap * shares
+        prior = membership.mean(0)
+        variation = (membership - prior).square().sum() + 1
+        gap = ((logits - mean) * (membership - prior)).sum() / variation
+        offset = mean - gap * prior
     return offset - offset.mean()

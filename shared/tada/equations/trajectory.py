@@ -20,22 +20,22 @@ def moments(coordinates: Tensor, weights: Tensor) -> Moments:
         coordinates: ``(samples, rank)``.
         weights: ``(samples, groups)``. A group with less than two samples has a variance of 0.
     """
-    shares = weights / weights.sum(0).clamp(min=1e-12)
-    mean = shares.T @ coordinates
-    spread = shares.T @ coordinates.square() - mean.square()
-    return Moments(mean, spread * _unbiasing(shares))
+    normalised = weights / weights.sum(0).clamp(min=1e-12)
+    mean = normalised.T @ coordinates
+    spread = normalised.T @ coordinates.square() - mean.square()
+    return Moments(mean, spread * _unbiasing(normalised))
 
 
-def _unbiasing(shares: Tensor) -> Tensor:
+def _unbiasing(normalised: Tensor) -> Tensor:
     """``n / (n - 1)`` for equal weights."""
-    rest = 1 - shares.square().sum(0)[:, None]
+    rest = 1 - normalised.square().sum(0)[:, None]
     return torch.where(rest > 1e-4, rest.clamp(min=1e-4).reciprocal(), 0)
 
 
-def mixture(classes: Moments, shares: Tensor) -> Moments:
-    """The moments of a population that has each class in the given share."""
-    mean = shares[None] @ classes.mean
-    return Moments(mean, shares[None] @ (classes.variance + (classes.mean - mean).square()))
+def mixture(classes: Moments, prior: Tensor) -> Moments:
+    """The moments of a population with this prior over the classes."""
+    mean = prior[None] @ classes.mean
+    return Moments(mean, prior[None] @ (classes.variance + (classes.mean - mean).square()))
 
 
 def principal_subspace(gradients: Tensor, *, energy: float, max_rank: int) -> tuple[Tensor, Tensor]:
@@ -45,14 +45,14 @@ def principal_subspace(gradients: Tensor, *, energy: float, max_rank: int) -> tu
         gradients: ``(samples, length)``, not centred.
 
     Returns:
-        The basis ``(rank, length)``, and the share of the energy that each vector holds.
+        The basis ``(rank, length)``, and the fraction of the energy that each vector holds.
     """
     energies, mixes = torch.linalg.eigh((gradients @ gradients.T).cpu())
     energies, mixes = energies.flip(0).clamp(min=0).to(gradients), mixes.flip(1).to(gradients)
-    shares = energies / energies.sum().clamp(min=1e-30)
-    needed = (shares.cumsum(0) - shares < energy) & (shares > 1e-6)
+    fractions = energies / energies.sum().clamp(min=1e-30)
+    needed = (fractions.cumsum(0) - fractions < energy) & (fractions > 1e-6)
     rank = min(int(needed.sum()), max_rank)
-    return (mixes[:, :rank] / energies[:rank].sqrt()).T @ gradients, shares[:rank]
+    return (mixes[:, :rank] / energies[:rank].sqrt()).T @ gradients, fractions[:rank]
 
 
 def discrepancy(reference: Moments, observed: Moments) -> Tensor:

@@ -25,13 +25,13 @@ def weighted_entropy(logits: Tensor, weights: Tensor) -> Tensor:
     return -(weights * (logits.softmax(1) * logits.log_softmax(1)).sum(1)).mean()
 
 
-def diversity(logits: Tensor, shares: Tensor) -> Tensor:
-    """KL divergence from the mean prediction to the class shares (Eq. 3, less a constant).
+def diversity(logits: Tensor, prior: Tensor) -> Tensor:
+    """KL divergence from the mean prediction to the class prior (Eq. 3, less a constant).
 
-    The paper's shares are uniform.
+    The paper's prior is uniform.
     """
     log_mean = logits.log_softmax(1).logsumexp(0).log_softmax(0)
-    return (log_mean.exp() * (log_mean - shares.clamp(min=1e-6).log())).sum()
+    return (log_mean.exp() * (log_mean - prior.clamp(min=1e-6).log())).sum()
 
 
 def asymmetric_similarity(adapted: Tensor, frozen: Tensor) -> Tensor:

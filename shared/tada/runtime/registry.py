@@ -38,7 +38,7 @@ class Registry:
                     "Install its package anew."
                 ) from error
         hint = did_you_mean(name, self.names()) or f" There are: {', '.join(self.names())}."
-        raise TadaError(f'No {self.kind} "{name}" is installed here.{hint}')
+        raise TadaError(f'No {self.kind} "{name}" is installed on this machine.{hint}')
 
     def _own(self) -> dict[str, str]:
         return {

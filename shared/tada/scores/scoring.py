@@ -117,8 +117,8 @@ class ImageScoring(Scoring):
         return counts
 
     def resample(self, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        images, shares = counts.sum(), counts.ravel() / counts.sum()
-        draws = (rng.multinomial(images, shares) for _ in range(metrics.RESAMPLES))
+        images, fractions = counts.sum(), counts.ravel() / counts.sum()
+        draws = (rng.multinomial(images, fractions) for _ in range(metrics.RESAMPLES))
         return np.stack([metrics.tally(draw.reshape(counts.shape)) for draw in draws])
 
     def further_scores(self, answers: Answers) -> dict[str, float | np.ndarray]:

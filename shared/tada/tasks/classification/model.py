@@ -1,7 +1,7 @@
 """The classifier that a site keeps and predicts with."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -24,7 +24,13 @@ from tada.encoders.embedding import features_of
 from tada.equations.familiarity import strangeness
 from tada.package.file import Package
 from tada.recipe import Recipe
+from tada.runtime.errors import TadaError
+from tada.runtime.wording import counted
+from tada.scores.conformal import PredictionSets
+from tada.scores.metrics import Answers
+from tada.scores.operating_point import OperatingPoint
 from tada.scores.predictions import Predictions
+from tada.scores.tables import write_groups, write_predictions
 from tada.tasks.classification.source_weights import source_weights
 
 IMAGES_AT_ONCE = 128
@@ -72,6 +78,31 @@ class Classifier(SiteModel):
         """The features that the head reads, and the predictions. Unreadable images have NaN."""
         features = Features(self.network, self.weights, samples, cache)
         return Adapted(self.weights, features), self.predict_features(features)
+
+    def answerer(
+        self, samples: Sequence[Sample], cache: Path, notes: list[str]
+    ) -> Callable[[Sequence[int]], Answers]:
+        adapted, predictions = self.examine(samples, cache)
+        if unreadable := adapted.features.unreadable:
+            if len(unreadable) == len(samples):
+                raise TadaError(f"No image can be read. {samples[0].path}: {unreadable[0]}.")
+            first = samples[min(unreadable)].name
+            count = counted(len(unreadable), "unreadable image")
+            notes.append(f"Counted as wrong: {count}, such as {first}.")
+        return lambda rows: Answers.of([samples[row] for row in rows], predictions.rows(rows))
+
+    @staticmethod
+    def write_tables(
+        path: Path,
+        samples: Sequence[Sample],
+        predictions: Predictions,
+        unreadable: Mapping[int, str],
+        point: OperatingPoint | None = None,
+        sets: PredictionSets | None = None,
+    ) -> list[Path]:
+        """Write a row for each sample, and beside that table one for patients and for slides."""
+        write_predictions(path, samples, predictions, unreadable, point, sets)
+        return [path, *write_groups(path, samples, predictions, point)]
 
     def logits(self, features: Tensor) -> Tensor:
         """Logits before the temperature."""

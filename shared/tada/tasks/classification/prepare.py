@@ -25,7 +25,7 @@ from tada.package.noisy_head import private_head
 from tada.recipe import PackageSettings, Recipe
 from tada.runtime.console import notices
 from tada.runtime.errors import TadaError, did_you_mean
-from tada.tasks.classification.source_model import suited
+from tada.tasks.classification.source_images import suited
 
 AUGMENTED_COPIES = 1
 
@@ -80,7 +80,7 @@ def _from_images(
     patients = patient_numbers([samples[row] for row in rows])
     plain, augmented = features[0], features[1:]
     if settings.epsilon:
-        return _private(backbone, plain, labels, patients, names, settings)
+        return _differentially_private(backbone, plain, labels, patients, names, settings)
 
     counts = torch.tensor([len(patients[labels == c].unique()) for c in range(len(names))])
     large = counts >= settings.min_patients
@@ -110,7 +110,7 @@ def _from_images(
     return contents
 
 
-def _private(
+def _differentially_private(
     backbone: Encoder,
     features: Tensor,
     labels: Tensor,

@@ -26,7 +26,6 @@ from tada.adaptation.weights import EXCLUDED, Weights, adapt, backbone_part, wit
 from tada.scores import groups
 from tada.scores.metrics import Answers
 from tada.scores.predictions import Predictions
-from tada.scores.tables import write_groups, write_predictions
 from tada.tasks.classification.model import Classifier
 from tada.tasks.classification.source_weights import source_weights
 
@@ -96,8 +95,7 @@ class ImageData(SiteData[ImageSite]):
         return Outcome(model, before, after, flatness_curves(site, model.weights), shown)
 
     def write_predictions(self, path: Path, predictions: Predictions) -> None:
-        write_predictions(path, self.samples, predictions, self.unreadable)
-        write_groups(path, self.samples, predictions)
+        self.Model.write_tables(path, self.samples, predictions, self.unreadable)
 
     def summary(self, outcome: Outcome, used: Predictions) -> dict[str, Any]:
         before, after = Counter(outcome.before.labels), Counter(outcome.after.labels)

@@ -25,7 +25,7 @@ HOLDERS = 1024
 
 RELEASES, RESEMBLANCE = 3, 0.6
 """Unannotated nuclei of a class that the source lacks must not hold it down. So they are let go, in
-so many passes, if a fit raises them by this share of what it raises the annotated ones."""
+so many passes, if a fit raises them by this fraction of what it raises the annotated ones."""
 
 
 def fit_annotations(rows: Pool, roles: Roles, weights: Weights) -> Weights:
@@ -78,7 +78,7 @@ def _balanced(labels: Tensor, sample_weight: Tensor) -> Tensor:
 
 
 def _fit(features: Tensor, errors: Tensor, sample_weight: Tensor) -> Tensor:
-    """``(classes, width + 1)``: weights and bias, for errors less what all classes share."""
+    """``(classes, width + 1)``: weights and bias, for the errors less their mean over classes."""
     rows, width = sample_weight > 0, features.shape[1]
     root = width**0.5 * torch.eye(width, device=features.device)
     ridge = Ridge(features[rows], root, sample_weight @ features / sample_weight.sum())

@@ -1,6 +1,9 @@
 """A package's network for nuclei, and the model that a site keeps."""
 
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -12,15 +15,21 @@ from tada.adaptation.site_model import UNADAPTED, SiteModel
 from tada.adaptation.source_head import SourceHead
 from tada.adaptation.weights import Weights, adapt, classify
 from tada.data.masks.instances import Nuclei
+from tada.data.sample import Sample, UnreadableImage
 from tada.encoders.device import pick_device
 from tada.package.file import Package
 from tada.recipe import Recipe
+from tada.runtime.console import progress
 from tada.tasks.nuclei import stain
 from tada.tasks.nuclei.features import View
+from tada.tasks.nuclei.fields import load_pixels
+from tada.tasks.nuclei.findings import Findings
 from tada.tasks.nuclei.hierarchy import foreground_part, type_logits
 from tada.tasks.nuclei.maps import blank, separate
+from tada.tasks.nuclei.metrics import Matches
 from tada.tasks.nuclei.network import Body
 from tada.tasks.nuclei.source_weights import FOREGROUND, source_weights
+from tada.tasks.nuclei.tiles import segment_image
 
 
 class FrozenNetwork:
@@ -88,6 +97,30 @@ class NucleiModel(SiteModel):
         confidence, best = logits.softmax(1).max(1)
         labels = [self.classes[index] for index in best.tolist()]
         return Nuclei.of(instances, labels, None, confidence.cpu().numpy())
+
+    def answerer(
+        self, samples: Sequence[Sample], cache: Path, notes: list[str]
+    ) -> Callable[[Sequence[int]], Matches]:
+        """Segment the test images once. The result gives the matches, by patient, of any rows."""
+        scale, each = self.preprocessing.scale, []
+        with progress("Finding nuclei", len(samples)) as advance:
+            for sample in samples:
+                try:
+                    found = segment_image(self.segment, load_pixels(sample, scale))
+                except UnreadableImage:
+                    found = None
+                each.append(Findings.of([sample], self.classes, [found], scale).matches)
+                advance(1)
+
+        def of_rows(rows: Sequence[int]) -> Matches:
+            patients = defaultdict(list)
+            for row in rows:
+                patients[samples[row].patient].append(each[row])
+            return Matches.pooled(
+                [Matches.pooled(patients[p]).as_one_patient() for p in sorted(patients)]
+            )
+
+        return of_rows
 
     @cached_property
     def _roles(self) -> Roles:

@@ -151,8 +151,8 @@ def _described(
     """A pixel of each nucleus, with the nucleus's mean as its copy; and pixels from anywhere."""
     drawn = [parts[index] for index in rng.permutation(len(parts))]
     holders = {name: [part for part in drawn if name in part[1].labels] for name in classes}
-    share = DESCRIBED_PIECES // len(classes) + 1
-    chosen = {id(part): part for some in (*holders.values(), drawn) for part in some[:share]}
+    each = DESCRIBED_PIECES // len(classes) + 1
+    chosen = {id(part): part for some in (*holders.values(), drawn) for part in some[:each]}
     types: list[tuple[Tensor, ...]] = []
     ground: list[tuple[Tensor, ...]] = []
     with progress("Describing the source's nuclei", len(chosen)) as advance:

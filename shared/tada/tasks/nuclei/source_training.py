@@ -16,7 +16,7 @@ from tada.tasks.nuclei.network import Body, Heads, Maps
 from tada.tasks.nuclei.views import restained, turned, window
 
 NEAR_A_NUCLEUS = 0.75
-"""The share of the crops that are drawn around a nucleus. The others lie anywhere."""
+"""The fraction of the crops that are drawn around a nucleus. The others lie anywhere."""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ LEAST_SIDE = 64
 """A smaller image may hold no nucleus, and so would understate the haematoxylin."""
 
 TISSUE, LEAST_TISSUE = 0.15, 0.2
-"""A window counts if this second share of its pixels is denser than the first."""
+"""A window counts if this second fraction of its pixels is denser than the first."""
 
 FAINTEST, GREATEST_FACTOR = 0.05, 4.0
 

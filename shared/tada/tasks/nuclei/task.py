@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tada.adaptation.task import Task
 from tada.data.sample import Sample
+from tada.data.settings import DataSettings
 from tada.package.file import Arrays, Package
 from tada.recipe import Recipe
 from tada.runtime.errors import TadaError
@@ -83,6 +84,13 @@ class NucleiTask(Task):
         from tada.tasks.nuclei.model import NucleiModel
 
         return NucleiModel
+
+    def predict_files(
+        self, model: Any, data: DataSettings, out: Path, inputs: Sequence[Path], counts_only: bool
+    ) -> None:
+        from tada.tasks.nuclei.command import find_nuclei
+
+        find_nuclei(model, data, out, inputs, counts_only=counts_only)
 
 
 TASK = NucleiTask

@@ -13,7 +13,7 @@ from tada.encoders.augment import DRAWS, augment
 PIECE = 512
 COLOUR_DRAWS = 12
 STAIN_CHANGE = 0.7
-"""As a share of the change that whole images get for classification."""
+"""As a fraction of the change that whole images get for classification."""
 
 
 def window(array: np.ndarray, centre: np.ndarray, side: int) -> np.ndarray:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from tada.data import DataSettings
 from tada.runtime.console import console
 from tada.runtime.errors import TadaError
+from tada.scores.destination import check_free, list_unreadable, table_for
 from tada.tasks.nuclei.outputs import Files
 from tada.tasks.nuclei.predicting import plan_files, predict_nuclei, read_inputs
 from tada.tasks.nuclei.tables import write_counts
-from tada_client.predicting.destination import check_free, list_unreadable, table_for
 
 if TYPE_CHECKING:
     from tada.tasks.nuclei.model import NucleiModel

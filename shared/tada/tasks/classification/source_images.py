@@ -1,4 +1,4 @@
-"""What the source's images say about how the model should look at them."""
+"""The settings that are measured on the source's images: their size, and any central subject."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
