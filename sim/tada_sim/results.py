@@ -24,7 +24,7 @@ def summarise(run: Path, *, name: str, sites: Sequence[str]) -> Results:
     views = [SiteView.load(folder, read_ledger(folder)) for folder in folders]
     first = views[0].results
     package = Package.load(folders[0] / "packages" / f"{first['package']}.safetensors")
-    scoring = scoring_of(first)
+    scoring = scoring_of(first).with_grades(first["ordered"], package.taxonomy)
     before = scoring.kept.pooled([view.before for view in views])
     after = scoring.kept.pooled([view.after for view in views])
     recorded = [ScoreFolder(folder, scoring).rounds() for folder in folders]
@@ -35,7 +35,7 @@ def summarise(run: Path, *, name: str, sites: Sequence[str]) -> Results:
     results = {
         "kind": "simulation",
         "name": name,
-        **{key: first[key] for key in ("task", "method", "seed", "package")},
+        **{key: first[key] for key in ("task", "method", "seed", "ordered", "package")},
         "run": RESULTS.read_json(run / COORDINATOR / "results.json")["run"],
         "classes": united(view.results["classes"] for view in views),
         **compare(before, after, rounds, scoring.known(package.taxonomy), scoring),

@@ -7,9 +7,11 @@ import pytest
 from sklearn import metrics as oracle
 
 from tada.data import Sample
+from tada.data.taxonomy import Taxonomy
 from tada.report.results import compare, compare_counts, headline
 from tada.scores.metrics import Answers, calibration_error, confusion_counts
 from tada.scores.predictions import Predictions
+from tada.scores.scoring import IMAGES
 
 CLASSES = ("a", "b", "c", "new")
 
@@ -49,6 +51,34 @@ def test_scores_agree_with_scikit_learn(seed):
     scores = headline(answers, known=("A", "b", "c"))
     for name, value in expected.items():
         assert scores[name] == pytest.approx(100 * value, abs=0.006), name
+
+
+@pytest.mark.parametrize("ordered", [("b", "a", "new", "c"), ("c", "a", "unseen", "B")])
+@pytest.mark.parametrize("seed", range(3))
+def test_scores_of_grades_agree_with_scikit_learn(seed, ordered):
+    answers = random_answers(np.random.default_rng(seed), 60)
+    scoring = IMAGES.with_grades(ordered, Taxonomy(source=CLASSES[:3]))
+    ranks = {name.lower(): rank for rank, name in enumerate(ordered)}
+    pairs = np.array(CLASSES)[np.c_[answers.truth, answers.guesses]]
+    truth, guess = np.array([[ranks[t], ranks[g]] for t, g in pairs if {t, g} <= set(ranks)]).T
+    expected = {
+        "quadratic_kappa": oracle.cohen_kappa_score(
+            truth, guess, labels=range(4), weights="quadratic"
+        ),
+        "two_grades_off": np.mean(abs(truth - guess) >= 2),
+    }
+    at_site = compare(answers, answers, {}, CLASSES, scoring)["after"]
+    summed = compare_counts(*[answers.confusion()] * 2, CLASSES, CLASSES, scoring)["after"]
+    for name, value in expected.items():
+        assert at_site[name] == summed[name] == pytest.approx(100 * value, abs=0.006)
+        assert at_site["intervals"][name][0] < at_site[name] < at_site["intervals"][name][1]
+        assert name not in headline(answers, CLASSES)
+
+
+def test_one_grade_has_no_kappa():
+    answers = Answers.of(*answered(["a", "a"], [[1, 0], [1, 0]], ("a", "b")))
+    scores = headline(answers, "ab", IMAGES.with_grades("ab", Taxonomy(source=("a", "b"))))
+    assert scores["quadratic_kappa"] is None and scores["two_grades_off"] == 0
 
 
 def test_calibration_error_weighs_each_bin_by_its_images():

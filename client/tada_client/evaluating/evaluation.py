@@ -12,7 +12,7 @@ from tada.adaptation.task import current_model, load_model, scoring_for
 from tada.data import DataSettings, Sample
 from tada.data.reading import is_table
 from tada.data.tables.rows import cells_of
-from tada.report.results import Results, compare
+from tada.report.results import RESULTS, Results, compare
 from tada.runtime.console import notices
 from tada.runtime.errors import TadaError
 from tada.runtime.wording import counted
@@ -45,7 +45,9 @@ def evaluate(
         in_use = model.answerer(samples, Path(cache), notes)
         others, numbers = _other_models(model, folder, config.device)
         rivals = {name: m.answerer(samples, Path(cache), []) for name, m in others.items()}
-    scoring = scoring_for(model.package.info.task)
+    last_run = folder / "results.json"
+    ordered = RESULTS.read_json(last_run).get("ordered", ()) if last_run.exists() else ()
+    scoring = scoring_for(model.package.info.task).with_grades(ordered, model.package.taxonomy)
     known = scoring.known(model.package.taxonomy)
 
     def scores(rows: Sequence[int]) -> Results:

@@ -87,7 +87,7 @@ def conclude(
         origin += f", {ending.state} run"
     new = models.add(draft, origin=origin, kept=outcome.decision.chosen, labels=labelled)
 
-    scoring = scoring_for(package.info.task)
+    scoring = scoring_for(package.info.task).with_grades(recipe.ordered, package.taxonomy)
     scores, known = ScoreFolder(folder, scoring), scoring.known(package.taxonomy)
     before, after = (scoring.answers(samples, found) for found in (outcome.before, outcome.after))
     compared = compare(before, after, scores.rounds() if shared else {}, known, scoring)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from tada.report.feature_map import FeatureMap
 from tada.report.results import Results, compare
 from tada.report.scores import ScoreFolder
+from tada.scores.scoring import IMAGES
 
 if TYPE_CHECKING:
     from tada.adaptation.site_data import Outcome, SiteData
@@ -25,8 +26,8 @@ def record(
             FeatureMap.of(getattr(shown, stage), labels, predicted).save(path)
         else:
             path.unlink(missing_ok=True)
-    per = {}
+    per, scoring = {}, IMAGES.with_grades(data.recipe.ordered, data.package.taxonomy)
     for level, (before, after) in data.grouped(outcome).items():
-        scores = compare(before, after, {}, known)
+        scores = compare(before, after, {}, known, scoring)
         per[level] = {key: scores[key] for key in ("before", "after", "change")}
     return data.summary(outcome, used) | {"per": per}

@@ -59,7 +59,7 @@ def write_coordinator_results(
         run: How the run ended.
         privacy: The protections in force, in words.
     """
-    scoring = scoring_for(recipe.task)
+    scoring = scoring_for(recipe.task).with_grades(recipe.ordered, package.taxonomy)
     known = scoring.known(package.taxonomy)
 
     def scores(confusion: np.ndarray | None) -> dict[str, float | None]:

@@ -28,6 +28,7 @@ def describe_run(kind: str, name: str, recipe: Recipe, package_digest: str) -> R
         "task": recipe.task,
         "method": recipe.method,
         "seed": recipe.seed,
+        "ordered": recipe.ordered,
         "package": package_digest,
     }
 
@@ -54,6 +55,7 @@ def count_headline(
 ) -> Results:
     """The scores that need only counts."""
     scores = scoring.overall_scores(scoring.tally(counts), metrics.new_mask(classes, known))
+    scores |= scoring.grade_scores(counts, classes)
     return {name: _plain(value) for name, value in scores.items()}
 
 
@@ -72,10 +74,12 @@ def compare(
     main = []
     for stage, answers in (("before", before.over(classes)), ("after", after.over(classes))):
         resamples = answers.resampled()
-        if answers.patient_count < FEWEST_PATIENTS:
+        if few := answers.patient_count < FEWEST_PATIENTS:
             resamples = resamples[:0]
         further = scoring.further_class_scores(answers)
         details = _details(answers.confusion(), resamples, classes, known, scoring, further)
+        for name, values in scoring.resampled_grade_scores(answers).items():
+            details["intervals"][name] = None if few else _interval(values)
         results[stage] = headline(answers, known, scoring) | details
         main.append(scoring.overall_scores(resamples, np.ones(len(classes), bool))[scoring.main])
     return results | {

@@ -91,11 +91,15 @@ class Answers:
         """``(classes, classes + 1)``: true by predicted, with unreadable images last."""
         return _confusion(self.truth, self.guesses, len(self.classes))
 
-    def resampled(self) -> np.ndarray:
-        """:func:`tally` for each of the :func:`draws`. Two models' resamples are paired."""
+    def resampled_confusions(self) -> Iterator[np.ndarray]:
+        """:meth:`confusion` for each of the :func:`draws`. Two models' resamples are paired."""
         guesses, size = self.guesses, len(self.classes)
-        weights = (times[self.patients] for times in draws(self.patient_count))
-        return np.stack([tally(_confusion(self.truth, guesses, size, w)) for w in weights])
+        for times in draws(self.patient_count):
+            yield _confusion(self.truth, guesses, size, times[self.patients])
+
+    def resampled(self) -> np.ndarray:
+        """:func:`tally` of each of the :meth:`resampled_confusions`."""
+        return np.stack([tally(confusion) for confusion in self.resampled_confusions()])
 
 
 def draws(patients: int) -> Iterator[np.ndarray]:
@@ -149,6 +153,24 @@ def overall_scores(tallies: np.ndarray, new: np.ndarray) -> dict[str, np.ndarray
         "balanced_accuracy": mean_of_defined(by_class["sensitivity"]),
         "macro_f1": mean_of_defined(by_class["f1"]),
         "new_class_f1": mean_of_defined(by_class["f1"][..., new]),
+    }
+
+
+def grade_scores(confusion: np.ndarray, ranks: np.ndarray) -> dict[str, np.ndarray]:
+    """Quadratic-weighted kappa, and the share of answers that are two or more grades off.
+
+    Kappa is 1 less the ratio of the mean squared error in grades to that of answers given at random
+    in the same proportions. Only images whose true class and answer both have a grade count.
+
+    Args:
+        ranks: ``(classes,)``, NaN for a class off the scale.
+    """
+    graded = np.flatnonzero(~np.isnan(ranks))
+    counts, gaps = confusion[np.ix_(graded, graded)], abs(ranks[graded, None] - ranks[graded])
+    by_chance = counts.sum(axis=1) @ gaps**2 @ counts.sum(axis=0)
+    return {
+        "quadratic_kappa": 100 - percent(counts.sum() * (counts * gaps**2).sum(), by_chance),
+        "two_grades_off": percent(counts[gaps >= 2].sum(), counts.sum()),
     }
 
 

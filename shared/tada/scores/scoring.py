@@ -2,11 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from copy import copy
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
 from tada.data.sample import Sample
+from tada.data.stated import grade_ranks
 from tada.data.taxonomy import Taxonomy
 from tada.scores import metrics
 from tada.scores.metrics import Answers
@@ -27,6 +30,7 @@ class Scoring(ABC):
         titles: Every overall score, in the report's order.
         curves: Those that counts give, and that are followed from round to round.
         brief: Those that the terminal shows.
+        errors: Those of which less is better.
         class_scores, overall_scores: From tallies, which may have leading axes.
     """
 
@@ -37,6 +41,7 @@ class Scoring(ABC):
     titles: dict[str, str]
     curves: tuple[str, ...]
     brief: tuple[str, ...]
+    errors: tuple[str, ...] = ()
     class_scores: Callable[[np.ndarray], Scores]
     overall_scores: Callable[[np.ndarray, np.ndarray], Scores]
 
@@ -75,6 +80,16 @@ class Scoring(ABC):
     def further_class_scores(self, answers: Any) -> Scores:
         return {}
 
+    def with_grades(self, ordered: Sequence[str], taxonomy: Taxonomy) -> Self:
+        """This scoring for a recipe's ``ordered`` classes, if the task has scores for grades."""
+        return self
+
+    def grade_scores(self, counts: np.ndarray, classes: Sequence[str]) -> Scores:
+        return {}
+
+    def resampled_grade_scores(self, answers: Any) -> Scores:
+        return {}
+
 
 class ImageScoring(Scoring):
     """One class for each image."""
@@ -88,11 +103,15 @@ class ImageScoring(Scoring):
         "balanced_accuracy": "Balanced accuracy",
         "accuracy": "Accuracy",
         "new_class_f1": "New-class F1",
+        "quadratic_kappa": "Quadratic kappa",
+        "two_grades_off": "Two or more grades off",
         "auc": "AUC",
         "calibration_error": "Calibration error",
     }
     curves = "macro_f1", "balanced_accuracy", "accuracy", "new_class_f1"
     brief = "macro_f1", "accuracy", "new_class_f1"
+    errors = "two_grades_off", "calibration_error"
+    _ranks: Callable[[Sequence[str]], np.ndarray] | None = None
     class_scores = staticmethod(metrics.class_scores)
     overall_scores = staticmethod(metrics.overall_scores)
 
@@ -129,6 +148,21 @@ class ImageScoring(Scoring):
 
     def further_class_scores(self, answers: Answers) -> Scores:
         return {"auc": metrics.class_aucs(answers)}
+
+    def with_grades(self, ordered: Sequence[str], taxonomy: Taxonomy) -> Self:
+        graded = copy(self)
+        graded._ranks = partial(grade_ranks, ordered, taxonomy) if ordered else None
+        return graded
+
+    def grade_scores(self, counts: np.ndarray, classes: Sequence[str]) -> Scores:
+        return metrics.grade_scores(counts, self._ranks(classes)) if self._ranks else {}
+
+    def resampled_grade_scores(self, answers: Answers) -> Scores:
+        if not self._ranks:
+            return {}
+        ranks = self._ranks(answers.classes)
+        draws = [metrics.grade_scores(counts, ranks) for counts in answers.resampled_confusions()]
+        return {name: np.array([draw[name] for draw in draws]) for name in draws[0]}
 
 
 IMAGES = ImageScoring()
