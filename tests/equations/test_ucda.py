@@ -26,9 +26,9 @@ def test_asymmetric_consistency(pair):
     total = 0
     for a in range(7):
         near = F.cosine_similarity(frozen[a : a + 1], frozen)
-        score = F.cosine_similarity(adapted[a : a + 1], frozen)
+        score = F.cosine_similarity(frozen[a : a + 1], adapted)
         total += sum(score[near <= near[x]].exp().sum().log() - score[x] for x in range(7))
-    assert_same(ucda.asymmetric_consistency(adapted, frozen), total / 49, adapted)
+    assert_same(ucda.asymmetric_consistency(frozen, adapted), total / 49, adapted)
 
 
 def test_contrastive(pair):

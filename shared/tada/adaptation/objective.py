@@ -63,7 +63,7 @@ class Objective:
                 ),
                 "entropy": lambda: ucda.weighted_entropy(logits[free], batch.certainty[free]),
                 "diversity": lambda: ucda.diversity(logits[free], batch.class_prior),
-                "consistency": lambda: ucda.asymmetric_consistency(adapted, batch.frozen),
+                "consistency": lambda: ucda.asymmetric_consistency(batch.frozen, adapted),
                 "contrastive": lambda: ucda.contrastive(
                     adapted, labels, self._recipe.training.margin
                 ),

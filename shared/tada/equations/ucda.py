@@ -34,19 +34,19 @@ def diversity(logits: Tensor, prior: Tensor) -> Tensor:
     return (log_mean.exp() * (log_mean - prior.clamp(min=1e-6).log())).sum()
 
 
-def asymmetric_similarity(adapted: Tensor, frozen: Tensor) -> Tensor:
-    """The cosine between each adapted feature and each frozen one (Eq. 11)."""
-    return F.normalize(adapted) @ F.normalize(frozen).T
+def asymmetric_similarity(frozen: Tensor, adapted: Tensor) -> Tensor:
+    """At ``[i, j]``, the cosine between sample i's frozen and j's adapted features (Eq. 11)."""
+    return F.normalize(frozen) @ F.normalize(adapted).T
 
 
-def asymmetric_consistency(adapted: Tensor, frozen: Tensor) -> Tensor:
+def asymmetric_consistency(frozen: Tensor, adapted: Tensor) -> Tensor:
     """The listwise ranking loss, with each sample as the anchor in turn (Eq. 12).
 
-    The frozen model orders an anchor's neighbours, and the asymmetric similarity scores them. The
-    paper orders by the score itself, which only reinforces the order that it already has.
+    The anchor is frozen, and its neighbours are adapted. The frozen model orders them: the paper
+    orders by the score itself, which only reinforces the order that it already has.
     """
     farthest_first = asymmetric_similarity(frozen, frozen).argsort(1)
-    scores = asymmetric_similarity(adapted, frozen).gather(1, farthest_first)
+    scores = asymmetric_similarity(frozen, adapted).gather(1, farthest_first)
     return (scores.logcumsumexp(1) - scores).mean()
 
 
