@@ -15,7 +15,6 @@ import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
-from itertools import islice
 from pathlib import Path
 from shutil import rmtree
 
@@ -95,12 +94,14 @@ def nuclei(folder: Path, images: int) -> Iterator[Job]:
 
 def label(config: Path) -> None:
     """What the page asks of its server: the first view, and ten answers."""
+    from tada_client.labelling.requests import Change, Show
     from tada_client.labelling.session import Session
     from tada_client.site.folder import Site
 
     session = Session.at(Site(config))
-    for view in islice(iter(session.view, None), 10):
-        session.label([view["suggested"][0]["id"]], session.classes[0])
+    for _ in range(10):
+        view = session.view(Show())
+        session.change([Change(image=view["images"][0]["id"], label=view["classes"][0]["name"])])
 
 
 def report(run: Path) -> None:

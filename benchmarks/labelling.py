@@ -17,6 +17,7 @@ import numpy as np
 from scenarios import make_scenario, read_csv
 
 from tada.data.tables.edits import LABELS, write_labels
+from tada_client.labelling.requests import Change, Show
 from tada_client.labelling.session import Session
 from tada_client.site.folder import Site
 from tada_sim.run import simulate
@@ -28,8 +29,8 @@ def suggested(site: Path, truth: Mapping[str, str], count: int) -> list[str]:
     """The page's first ``count`` suggestions, each answered before the next is made."""
     session, names = Session.at(Site(site / "config.yaml")), []
     for _ in range(count):
-        (image,) = session.view()["suggested"]
-        session.label([image["id"]], truth[image["name"]], confirmed=True)
+        (image,) = session.view(Show())["images"]
+        session.change([Change(image=image["id"], label=truth[image["name"]])], unknown="make")
         names.append(image["name"])
     return names
 

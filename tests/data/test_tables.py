@@ -16,7 +16,7 @@ from tada.data.labels import near_miss
 from tada.data.reading import read_to_predict
 from tada.data.sample import Scale
 from tada.data.survey import survey
-from tada.data.tables.edits import forget_patient, read_labels, write_labels
+from tada.data.tables.edits import forget_patient, read_labels, write_labels, write_page_classes
 from tada.data.tables.rows import cells_of
 from tada.data.tables.spreadsheet import as_typed, write_csv
 from tada.runtime.errors import TadaError
@@ -213,6 +213,7 @@ def test_the_sites_labels_and_forgotten_patients_apply(read, tmp_path):
     site = tmp_path / "site"
     labels = {"tiles/Zoë.png": "=tumor", "tiles/a 1.png": "tumor", "tiles/c.png": "x", "z.png": "y"}
     write_labels(site, labels)
+    write_page_classes(site, ["tumor"])
     assert read_labels(site) == labels
     assert [s.label for s in read(TABLE, site=site)] == ["tumor", "=tumor", "tumour"]
     forget_patient(site, "müller")

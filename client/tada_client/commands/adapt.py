@@ -97,7 +97,7 @@ def label(
     port: Annotated[int, typer.Option(min=0, max=65535, help="By default, any free port.")] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
 ) -> None:
-    """Label the images that teach the model most, on a page that only this computer can reach."""
+    """Label, correct and audit images, on a page that only this computer can reach."""
     from tada_client.site.folder import Site
 
     site = Site(config)
@@ -113,7 +113,7 @@ def label(
             server.open_in_browser()
         server.serve_forever()
     console.print(
-        f"Labels saved in this sitting: {len(session.answers)}. "
+        f"Labels saved in this sitting: {session.saved}. "
         f"To use them: tada-client adapt --site {config}"
     )
 

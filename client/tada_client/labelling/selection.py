@@ -10,6 +10,7 @@ from sklearn.cluster import KMeans
 from sklearn.preprocessing import normalize
 
 from tada.adaptation.pool import Geometry
+from tada.runtime.errors import TadaError
 from tada.scores.predictions import Predictions
 
 LARGEST_POOL = 2000
@@ -47,10 +48,19 @@ class Selector:
     Args:
         features: ``(images, width)``; ``predictions`` are the site's model's, for the same images.
         labelled: The positions of the images that have a label already.
+        set_aside: Those that are never trained on, and so take no part.
     """
 
-    def __init__(self, features: Rows, predictions: Predictions, labelled: Collection[int]) -> None:
-        readable = np.flatnonzero(np.isfinite(predictions.confidence))
+    def __init__(
+        self,
+        features: Rows,
+        predictions: Predictions,
+        labelled: Collection[int],
+        set_aside: Collection[int] = (),
+    ) -> None:
+        readable = np.setdiff1d(np.flatnonzero(np.isfinite(predictions.confidence)), [*set_aside])
+        if not len(readable):
+            raise TadaError("No training image can be read. See `tada-client check`.")
         shuffled = np.random.default_rng(0).permutation(readable)
         known = np.isin(shuffled, list(labelled))
         pool = np.r_[shuffled[~known][:LARGEST_POOL], shuffled[known][:MOST_EARLIER_LABELS]]
@@ -71,15 +81,18 @@ class Selector:
         return int(self._pool[~seen][gain[~seen].argmax()])
 
     def groups(self, labels: Collection[int], skipped: Collection[int] = ()) -> list[list[int]]:
-        """Images that may be of a new class: the core of each cluster that has no answer in it.
+        """Similar images to label at once: the most typical open ones of each cluster.
 
-        The group that is least like any labelled image comes first.
+        Clusters with the fewest answers come first, and of these the one that is least like any
+        labelled image, since it may be a new class.
         """
         seen = np.isin(self._pool, [*labels, *skipped])
         nearest = self._kernel[:, np.isin(self._pool, list(labels))].max(axis=1, initial=-1)
         fit = nearest - MODEL_SAY * self._model_doubt
-        cores = [cluster[:GROUP_SIZE] for cluster in self._clusters if not seen[cluster].any()]
-        return [self._pool[core].tolist() for core in sorted(cores, key=lambda c: fit[c].mean())]
+        cores = [(seen[each].sum(), each[~seen[each]][:GROUP_SIZE]) for each in self._clusters]
+        cores = [(answers, core) for answers, core in cores if len(core) >= SMALLEST_GROUP]
+        cores.sort(key=lambda pair: (pair[0], fit[pair[1]].mean()))
+        return [self._pool[core].tolist() for _, core in cores]
 
     def _covariance_given(self, seen: np.ndarray) -> np.ndarray:
         kernel = self._kernel
@@ -107,5 +120,4 @@ def _clusters(unit: np.ndarray) -> list[np.ndarray]:
     count = min(MOST_CLUSTERS, -(-len(unit) // GROUP_SIZE), len(np.unique(unit, axis=0)))
     distances = KMeans(count, n_init=2, random_state=0).fit_transform(unit)
     order = distances.min(axis=1).argsort()
-    clusters = (order[distances[order].argmin(axis=1) == index] for index in range(count))
-    return [cluster for cluster in clusters if len(cluster) >= SMALLEST_GROUP]
+    return [order[distances[order].argmin(axis=1) == index] for index in range(count)]

@@ -11,21 +11,22 @@ from importlib.resources import files
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from threading import Lock, Thread
-from typing import Any, Literal
-
-from pydantic import BaseModel
+from typing import Any
 
 from tada.data.images.loading import load_image
 from tada.runtime.errors import TadaError
-from tada_client.labelling.session import NearMiss, Session
+from tada_client.labelling.requests import Request
+from tada_client.labelling.session import Session
+from tada_client.labelling.store import NewClass, Outdated
 
 LARGEST_REQUEST = 64_000
-LARGEST_PICTURE = (1024, 1024)
+PICTURE_SIDES = {"thumbnail": 192, "image": 1024, "full": None}
 
 _FILES = {
     "": ("page.html", "text/html; charset=utf-8"),
     "page.css": ("page.css", "text/css; charset=utf-8"),
     "page.js": ("page.js", "text/javascript; charset=utf-8"),
+    "pictures.js": ("pictures.js", "text/javascript; charset=utf-8"),
 }
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -33,13 +34,6 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
-
-
-class _Action(BaseModel):
-    do: Literal["label", "skip", "undo"]
-    images: list[int] = []
-    label: str = ""
-    confirmed: bool = False
 
 
 class LabelServer(ThreadingHTTPServer):
@@ -77,27 +71,25 @@ class _Handler(BaseHTTPRequestHandler):
         if route in _FILES:
             name, content_type = _FILES[route]
             self._send(HTTPStatus.OK, content_type, (files(__package__) / name).read_bytes())
-        elif route == "state":
-            with self.server.lock:
-                state = self.server.session.view()
-            self._send_json(HTTPStatus.OK, state)
         else:
-            self._send_picture(route.removeprefix("image/"))
+            self._send_picture(*route.partition("/")[::2])
 
     def do_POST(self) -> None:
         if self._route() is None:
             return
         try:
-            state = self._perform(self._read_action())
-        except NearMiss as miss:
-            self._send_json(HTTPStatus.CONFLICT, {"error": str(miss), "meant": miss.meant})
+            view = self._perform(self._read_request())
+        except NewClass as new:
+            self._send_json(HTTPStatus.CONFLICT, {"new": new.name, "meant": new.meant})
+        except Outdated as error:
+            self._send_json(HTTPStatus.CONFLICT, {"error": str(error), "outdated": True})
         except TadaError as error:
             self._send_json(HTTPStatus.BAD_REQUEST, {"error": str(error)})
         except OSError as error:
-            message = f"labels.csv could not be written ({error.strerror}). Nothing was changed."
+            message = f"Not saved: the site's folder could not be written ({error.strerror})."
             self._send_json(HTTPStatus.INTERNAL_SERVER_ERROR, {"error": message})
         else:
-            self._send_json(HTTPStatus.OK, state)
+            self._send_json(HTTPStatus.OK, view)
 
     def log_message(self, format: str, *args: Any) -> None:
         """Log nothing: every request holds the token."""
@@ -117,34 +109,36 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(HTTPStatus.FORBIDDEN, "text/plain", message)
         return None
 
-    def _read_action(self) -> _Action:
+    def _read_request(self) -> Request:
         try:
             length = int(self.headers.get("Content-Length", ""))
             if not 0 <= length <= LARGEST_REQUEST:
                 raise TadaError(f"A request may have at most {LARGEST_REQUEST:,} bytes.")
-            return _Action.model_validate_json(self.rfile.read(length))
+            return Request.model_validate_json(self.rfile.read(length))
         except ValueError as error:
             raise TadaError("That is not a request of the labelling page.") from error
 
-    def _perform(self, action: _Action) -> dict[str, Any]:
+    def _perform(self, request: Request) -> dict[str, Any]:
         session = self.server.session
         with self.server.lock:
-            match action.do:
-                case "label":
-                    session.label(action.images, action.label, confirmed=action.confirmed)
-                case "skip":
-                    session.skip(action.images)
-                case "undo":
-                    session.undo()
-            return session.view()
+            for image in request.show.images:
+                session.sample(image)
+            made = session.change(request.changes, unknown=request.unknown)
+            if request.settle:
+                session.settle(*request.settle)
+            if request.draw:
+                session.draw_audit(request.draw)
+            session.skip(request.skip, again=request.unskip)
+            return session.view(request.show) | {"made": [change.model_dump() for change in made]}
 
-    def _send_picture(self, number: str) -> None:
+    def _send_picture(self, kind: str, number: str) -> None:
         try:
-            image = load_image(self.server.session.sample(int(number)))
-        except (ValueError, TadaError) as error:
+            side = PICTURE_SIDES[kind]
+            image = load_image(self.server.session.sample(int(number)), side)
+        except (KeyError, ValueError, TadaError) as error:
             self._send_json(HTTPStatus.NOT_FOUND, {"error": str(error)})
         else:
-            image.thumbnail(LARGEST_PICTURE)
+            image.thumbnail((side, side) if side else image.size)
             image.save(picture := io.BytesIO(), "PNG", compress_level=1)
             self._send(HTTPStatus.OK, "image/png", picture.getvalue())
 

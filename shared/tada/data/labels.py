@@ -15,11 +15,11 @@ from tada.runtime.errors import TadaError, did_you_mean
 NOT_GIVEN = frozenset({"", "na", "n/a", "#n/a", "#nv", "nan", "null", "<na>", "\\n", "(null)"})
 """What statistics programs and databases write for an empty cell."""
 
-_UNDECIDED = frozenset(
+UNDECIDED = frozenset(
     {"unknown", "missing", "pending", "tbd", "todo", "n.a.", "n.a", "not available", "no label"}
 )
 _UNLABELLED = frozenset({"unlabelled", "unlabeled"})
-NO_LABEL = NOT_GIVEN | _UNDECIDED | _UNLABELLED
+NO_LABEL = NOT_GIVEN | UNDECIDED | _UNLABELLED
 
 _OPPOSITES = re.compile(r"m[ia]cro|a[bd]duct|[ae]fferent|il[ei]um|per[io]neal")
 """Stems that one letter turns into another real word."""
@@ -172,7 +172,7 @@ class Spellings:
     def _means_no_label(key: str, others: Collection[str], confirmed: Collection[str]) -> bool:
         if key == "-" and any(other.endswith("+") for other in others):
             return False  # a stain's negative result
-        return is_placeholder(key) and not (key in _UNDECIDED and key in confirmed)
+        return is_placeholder(key) and not (key in UNDECIDED and key in confirmed)
 
 
 def _doubt(label: str, train: Collection[str], classes: Collection[str]) -> str:

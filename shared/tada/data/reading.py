@@ -8,7 +8,7 @@ from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 
-from tada.data.copies import real_paths, settle_copies
+from tada.data.copies import settle_copies
 from tada.data.drawings.files import drawing_beside
 from tada.data.folder import check_depth, read_folder
 from tada.data.images import dicom, pcam
@@ -24,13 +24,12 @@ from tada.data.settings import DataSettings
 from tada.data.slides import annotations
 from tada.data.slides.slide import is_slide, is_whole_slide, open_slide
 from tada.data.slides.tiling import image_zoom, tile_side, tissue_tiles
-from tada.data.tables import edits
+from tada.data.tables import edits, page_labels
 from tada.data.tables.columns import Table
-from tada.data.tables.rows import Where, locator_of, read_table, with_part
+from tada.data.tables.rows import Where, read_table
 from tada.data.taxonomy import class_key, text_key
 from tada.runtime.console import notices, progress
 from tada.runtime.errors import TadaError
-from tada.runtime.wording import counted
 
 _OF_TABLES = {"columns", "sheet", "images"}
 
@@ -42,6 +41,7 @@ def read_samples(
     scale: Scale | None = None,
     site: Path | None = None,
     masks: bool = False,
+    edited: bool = True,
 ) -> list[Sample]:
     """Every image of the data in its order, and of each slide the tiles that hold tissue.
 
@@ -50,6 +50,7 @@ def read_samples(
         scale: The model's, which slides are tiled at.
         site: The site folder, whose labels and forgotten patients apply.
         masks: Whether the task has masks in place of labels.
+        edited: Whether ``labels.csv`` applies. The labelling page follows that file itself.
     """
     rows = with_tiles(read_rows(settings, masks=masks), settings, scale, annotated=not masks)
     unlabelled = not (masks or any(row.label for row in rows))
@@ -58,7 +59,7 @@ def read_samples(
             f"Warning: {settings.data} has no labels, and its `instances` are not read, since the "
             "task is classification. To find nuclei, set `task: nuclei`."
         )
-    samples = as_samples(rows, settings, known=tuple(known), site=site, masks=masks)
+    samples = as_samples(rows, settings, known=tuple(known), site=site, masks=masks, edited=edited)
     return zoomed_samples(samples, settings, scale) if masks and scale else samples
 
 
@@ -147,6 +148,7 @@ def as_samples(
     known: Sequence[str] = (),
     site: Path | None = None,
     masks: bool = False,
+    edited: bool = True,
 ) -> list[Sample]:
     """Settle each row's class and patient, and check that the rows agree with each other."""
     if site and settings.data.resolve() == (site / edits.LABELS).resolve():
@@ -155,15 +157,22 @@ def as_samples(
         names = {*known, *settings.classes, *settings.synonyms, *NO_LABEL}
         check_depth(settings.data, rows, set(map(class_key, names)))
     spellings = Spellings(settings, known)
-    given = _labels_given(rows, settings, site) if site and not masks else {}
+    given, audit = page_labels.read(rows, settings, site) if site and not masks else ({}, {})
     to_train = any(row.split == "train" for row in rows)
     to_check = (settings.ignore or settings.synonyms) and to_train and not masks
     if to_check and not any(map(is_whole_slide, rows)):  # whose tiles may have other labels
         spellings.check_settings({row.label for row in rows}.union(given.values()))
     is_ignored, is_forgotten = cache(spellings.is_ignored), edits.forgotten(site)
     shows_forgotten = edits.forgotten_images(site)
+    if not edited:
+        given, audit = {}, {}
+    if site and given:
+        page_labels.refuse_slips(rows, given, known, settings, site)
+    changed = [row._replace(label=given[i]) if i in given else row for i, row in enumerate(rows)]
+    if audit:
+        changed = page_labels.set_aside(changed, list(map(_patient, rows)), audit)
     rows = [
-        row._replace(label=given[index]) if index in given else row
+        changed[index]
         for index, row in enumerate(rows)
         if not (is_ignored(row.label) or is_ignored(given.get(index, "")))
         and not (is_forgotten(_patient(row)) or is_forgotten(_image(row)) or shows_forgotten(row))
@@ -173,6 +182,7 @@ def as_samples(
     classes = spellings.of(rows, meant={row.label for row in rows}.intersection(given.values()))
     patients = _patients(rows)
     samples = [_sample(row, classes[row.label], patients.get(row.patient)) for row in rows]
+    samples = page_labels.set_aside_copies(samples) if audit else samples
     samples = settle_copies(samples, unlabel=settings.copies == "unlabel")
     samples = with_levels(samples, settings.pixel_range, site)
     return with_classes(samples, settings, known) if masks else samples
@@ -190,29 +200,11 @@ def is_table(data: Path) -> bool:
 
 
 def _sample(row: Row, label: str | None, patient: str | None) -> Sample:
-    name, path, place, _, stated, split, part, _, problem, masks = row
+    name, path, place, _, stated, split, part, _, problem, masks, audit = row
     patient = patient or _image(row)
-    return Sample(name, path, label, patient, split, place, bool(stated), part, problem, masks)
-
-
-def _labels_given(rows: Sequence[Row], settings: DataSettings, site: Path) -> dict[int, str]:
-    """The labels of ``labels.csv`` by training row, however either spells the image's path."""
-    if not (given := edits.read_labels(site)):
-        return {}
-    real, locator = real_paths(), locator_of(settings)
-    named = {row.name: (row.path, row.part) for row in rows if row.name in given}
-    by_file = {}
-    for name in sorted(given, key=named.__contains__):  # the table's own spelling has the last word
-        file, part = with_part(name)
-        path, part = named.get(name) or (locator.find(file, edits.LABELS), part)
-        by_file[real(path), part] = name
-    found = {i: typed for i, r in enumerate(rows) if (typed := by_file.get((real(r.path), r.part)))}
-    if lost := sorted(set(by_file.values()) - set(found.values())):
-        notices.print(
-            f"Warning: {site / edits.LABELS} has labels for {counted(len(lost), 'image')} that "
-            f"{settings.data} does not list, such as {lost[0]}. They are not used."
-        )
-    return {index: given[name] for index, name in found.items() if rows[index].split != "test"}
+    return Sample(
+        name, path, label, patient, split, place, bool(stated), part, problem, masks, audit=audit
+    )
 
 
 def _patients(rows: Sequence[Row]) -> dict[str, str]:

@@ -81,6 +81,7 @@ class Row(NamedTuple):
     annotations: Path | None = None
     problem: str = ""
     masks: Masks | None = None
+    audit: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +101,7 @@ class Sample:
         masks: The image's annotated nuclei.
         zoom: What enlarges the image to the scale of a model of nuclei.
         levels: Those of the party's images, if any has more than 8 bits.
+        audit: The image's number in the audit sample, from 1; or 0 if it is only set aside with it.
     """
 
     name: str
@@ -114,6 +116,7 @@ class Sample:
     masks: Masks | None = None
     zoom: float = 1
     levels: Levels | None = None
+    audit: int | None = None
 
     @property
     def labels(self) -> tuple[str, ...]:

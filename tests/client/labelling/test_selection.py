@@ -67,3 +67,12 @@ def test_the_first_group_is_of_the_class_that_has_no_label():
     assert set(truth[groups[0]]) == {2}
     assert all(len(set(truth[group])) == 1 and not set(group) & set(labels) for group in groups)
     assert groups[0] not in selector.groups(labels, skipped=groups[0])
+
+
+def test_groups_last_until_the_images_do():
+    features, truth = clusters([36, 36, 36])
+    selector, labels = Selector(features, predictions(np.ones(108)), ()), set(range(0, 108, 3))
+    while groups := selector.groups(labels):
+        assert len(set(truth[groups[0]])) == 1 and labels.isdisjoint(groups[0])
+        labels.update(groups[0])
+    assert len(labels) > 95

@@ -55,7 +55,8 @@ def label_in_browser(browser, config, truth, count):
                     if (name := truth[page.inner_text("#caption")]) in keys:
                         press(page, keys[name])
                     else:
-                        type_class(page, name)
+                        type_class(page, name, new=True)
+                        keys[name] = "4"
                 settle(page)
             process.send_signal(signal.SIGINT)
             assert f"sitting: {count}." in process.communicate(timeout=60)[0]

@@ -3,10 +3,12 @@
 import csv
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
+from tada.data.labels import NOT_GIVEN
 from tada.data.sample import Row
 from tada.data.settings import Columns, DataSettings
 from tada.data.tables.columns import Table
@@ -17,6 +19,10 @@ from tada.runtime.errors import TadaError
 from tada.runtime.files import Format, digest_of, replacing
 
 LABELS = "labels.csv"
+AUDIT = "audit_sample"
+"""The column of ``labels.csv`` that numbers the audit sample, in the order it was drawn in."""
+PAGE_CLASSES = "class-keys.json"
+_PAGE_CLASSES = Format("class keys", 1)
 FORGOTTEN = "forgotten.json"
 _FORGOTTEN = Format("forgotten patients", 1)
 
@@ -31,25 +37,76 @@ def read_labels(site: Path) -> dict[str, str]:
 
 def write_labels(site: Path, labels: Mapping[str, str]) -> None:
     """Make ``labels`` the file's labels. Whatever else the user wrote into it stays."""
+    _write_column(site / LABELS, "label", labels)
+
+
+def read_audit(site: Path) -> dict[str, int]:
+    """The number of each image of the audit sample, by sample name."""
     if not (site / LABELS).exists():
-        write_csv(site / LABELS, ("path", "label"), labels.items())
-        return
-    table = Table(DataSettings(data=site / LABELS))
-    columns = table.columns(masks=False, labels=True).single
-    header = table.header + ["label"] * ("label" not in columns)
-    path, label = columns["path"], columns.get("label", len(header) - 1)
-    rows, missing = [], dict(labels)
+        return {}
+    table, numbers = Table(DataSettings(data=site / LABELS)), {}
+    if (column := _column(table, AUDIT)) is None:
+        return {}
+    path = table.column("path")
+    for place, cells in table.rows():
+        name, cell = (as_typed("".join(cells[index : index + 1])) for index in (path, column))
+        if (number := class_key(cell)) in NOT_GIVEN:
+            continue
+        if not (name and re.fullmatch("[1-9][0-9]{0,8}", number)):
+            raise TadaError(
+                f'{place}: {AUDIT} is "{cell}". It holds the number that the labelling page gave '
+                "to an image of the audit sample. Put the path and number back, or empty the cell."
+            )
+        numbers[name] = int(number)
+    return numbers
+
+
+def write_audit(site: Path, numbers: Mapping[str, int]) -> None:
+    _write_column(site / LABELS, AUDIT, {name: str(number) for name, number in numbers.items()})
+
+
+def read_page_classes(site: Path) -> list[str]:
+    """Every class that the labelling page has offered, in the order of their keys."""
+    if not (path := site / PAGE_CLASSES).exists():
+        return []
+    classes = _PAGE_CLASSES.read_json(path).get("classes")
+    if not (isinstance(classes, list) and all(isinstance(name, str) for name in classes)):
+        raise TadaError(f'{path}: "classes" must be a list of names in quotes. Mend or delete it.')
+    return classes
+
+
+def write_page_classes(site: Path, classes: Sequence[str]) -> None:
+    _PAGE_CLASSES.write_json(site / PAGE_CLASSES, {"classes": classes})
+
+
+def _column(table: Table, heading: str) -> int | None:
+    if heading == "label":
+        return table.columns(masks=False, labels=True).single.get("label")
+    headings = [re.sub(r"\W", "_", class_key(cell)) for cell in table.header]
+    return headings.index(heading) if heading in headings else None
+
+
+def _write_column(file: Path, heading: str, values: Mapping[str, str]) -> None:
+    """Set a column by sample name. A line goes once it says nothing but its path."""
+    if not file.exists():
+        write_csv(file, ("path", "label"), ())
+    table = Table(DataSettings(data=file))
+    header, path, column = list(table.header), table.column("path"), _column(table, heading)
+    if column is None:
+        column = len(header)
+        header.append(heading)
+    rows, missing = [], dict(values)
     for cells in filter(None, (cells for _, cells in table.rows())):
         cells += [""] * (len(header) - len(cells))
         missing.pop(name := as_typed(cells[path]), None)
-        if as_typed(cells[label]) != labels.get(name, ""):
-            cells[label] = as_text(labels.get(name, ""))
+        if as_typed(cells[column]) != values.get(name, ""):
+            cells[column] = as_text(values.get(name, ""))
             if not any(cell for index, cell in enumerate(cells) if index != path):
                 continue
         rows.append(cells)
-    for name, given in missing.items():
+    for name, value in missing.items():
         rows.append(cells := [""] * len(header))
-        cells[path], cells[label] = as_text(name), as_text(given)
+        cells[path], cells[column] = as_text(name), as_text(value)
     _rewrite(table, [header, *rows])
 
 
