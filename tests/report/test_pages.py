@@ -2,6 +2,8 @@
 
 import csv
 import json
+import re
+from datetime import date
 
 import pytest
 from browser import chromium, visit
@@ -103,3 +105,19 @@ def test_a_sites_page_has_every_part(run, browser):
         assert " ".join(site["decision"]["reason"].split()) in page.inner_text("main")
         cells = page.locator("table.matrix").last.locator("td:not(.zero)").all_inner_texts()
         assert sum(map(int, cells)) == 40
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_the_first_screen_answers_four_questions_and_the_page_prints_briefly(run, browser, name):
+    with visit(browser, (run / name).as_uri()) as page:
+        assert page.locator(".lead dt").all_inner_texts() == [
+            *("Is it better than what we used?", "For which classes?"),
+            *("How sure is that?", "What should I look at?"),
+        ]
+        better, classes, *_ = page.locator(".lead dd").all_inner_texts()
+        assert better.startswith("Yes.") and NEW in classes.partition("Better for")[2]
+        box = page.locator(".lead").bounding_box()
+        assert box["y"] + box["height"] < page.viewport_size["height"]
+        assert (date.today() - date.fromisoformat(page.get_attribute("time", "datetime"))).days < 2
+        assert not re.search(r"\b(\d+\.\d)%? (to|and) \+?\1\b", page.content())
+        assert 1 <= len(re.findall(rb"/Type /Page\b", page.pdf(format="A4"))) <= 4

@@ -8,9 +8,10 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader
 from rich import box
 from rich.table import Table as TerminalTable
 
-from tada.report.results import FEWEST_PATIENTS, Results, scoring_of
+from tada.report.results import Results, scoring_of
 from tada.runtime.errors import TadaError
 from tada.runtime.files import Format, write_whole
+from tada.scores.metrics import FEWEST_PATIENTS
 
 FORMAT = Format("evaluation", 1)
 FIGURES, PAGE = "evaluation.json", "evaluation.html"

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tada.report.results import FEWEST_PATIENTS
 from tada.runtime.errors import TadaError
+from tada.scores.metrics import FEWEST_PATIENTS
 
 LARGEST_SAMPLE = 1000
 SHARE_SET_ASIDE = 0.25

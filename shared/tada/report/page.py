@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tada.report import charts
+from tada.report import charts, first_screen
 from tada.report.feature_map import FeatureMap
-from tada.report.results import FEWEST_PATIENTS, RESULTS, Results, scoring_of
+from tada.report.results import RESULTS, Results, scoring_of
 from tada.report.scores import ScoreFolder
 from tada.runtime.files import write_whole
 from tada.runtime.wording import counted
+from tada.scores.metrics import FEWEST_PATIENTS
 from tada.scores.scoring import Scoring
 
 LARGEST_MATRIX = 30
@@ -47,6 +49,7 @@ def write_page(folder: Path, results: Results, **context: Any) -> None:
     """Fill the template of the results' kind, and write it to ``folder/report.html``."""
     page = _templates.get_template(f"{results['kind']}.html").render(
         results=results,
+        date=date.today(),
         task=scoring_of(results).template,
         scoring=scoring_of(results),
         palette=charts.colours(results["classes"]),
@@ -74,11 +77,13 @@ _templates = Environment(
 _templates.globals.update(
     zip=zip,
     charts=charts,
+    first_screen=first_screen,
     score_curves=_score_curves,
     site_curves=_site_curves,
     FEWEST_PATIENTS=FEWEST_PATIENTS,
     LARGEST_MATRIX=LARGEST_MATRIX,
 )
+_templates.tests["wide"] = lambda ends: bool(ends) and f"{ends[0]:z.1f}" != f"{ends[1]:z.1f}"
 _templates.filters.update(
     score=lambda value: "\N{EN DASH}" if value is None else f"{value:.1f}",
     signed=lambda value: f"{value:+z.1f}".replace("-", "\N{MINUS SIGN}"),

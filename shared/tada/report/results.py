@@ -10,12 +10,10 @@ from tada.federation.ending import Ending
 from tada.recipe import Recipe
 from tada.runtime.files import Format
 from tada.scores import metrics
+from tada.scores.metrics import FEWEST_PATIENTS
 from tada.scores.scoring import IMAGES, Scores, Scoring
 
 RESULTS = Format("results", 1)
-
-FEWEST_PATIENTS = 5
-"""Resampling fewer patients says nothing about the next one, so they get no interval."""
 
 Results = dict[str, Any]
 
@@ -71,7 +69,7 @@ def compare(
         return {"before": None, "after": None, "change": None, "rounds": []}
     classes = metrics.united([after.classes, before.classes])
     results: Results = {}
-    main = []
+    main, by_class = [], []
     for stage, answers in (("before", before.over(classes)), ("after", after.over(classes))):
         resamples = answers.resampled()
         if few := answers.patient_count < FEWEST_PATIENTS:
@@ -81,7 +79,12 @@ def compare(
         for name, values in scoring.resampled_grade_scores(answers).items():
             details["intervals"][name] = None if few else _interval(values)
         results[stage] = headline(answers, known, scoring) | details
+        results[stage]["intervals"] |= scoring.own_intervals(answers)
+        by_class.append(scoring.class_scores(resamples)["f1"])
         main.append(scoring.overall_scores(resamples, np.ones(len(classes), bool))[scoring.main])
+    # A resample without the class shows no change, so that two or three patients prove nothing.
+    for name, changes in zip(classes, np.nan_to_num(by_class[1] - by_class[0]).T, strict=True):
+        results["after"]["classes"][name]["intervals"]["f1_change"] = _interval(changes)
     return results | {
         "change": _change(results, scoring.main, _interval(main[1] - main[0])),
         "rounds": [{"round": n, **headline(rounds[n], known, scoring)} for n in sorted(rounds)],
@@ -119,13 +122,13 @@ def _details(
     overall = scoring.overall_scores(resamples, new)
     return {
         units: int(confusion.sum()),
-        "intervals": {name: _interval(values) for name, values in overall.items()},
+        "intervals": {name: _spread(values) for name, values in overall.items()},
         "classes": {
             name: {
                 "new": bool(new[index]),
                 units: int(confusion[index].sum()),
                 **{score: _plain(values[index]) for score, values in (scores | further).items()},
-                "intervals": {"f1": _interval(resampled_f1[:, index])},
+                "intervals": {"f1": _spread(resampled_f1[:, index])},
                 "predicted_as": confusion[index].tolist(),
             }
             for index, name in enumerate(classes)
@@ -142,6 +145,12 @@ def _change(results: Results, score: str, interval: list[float] | None) -> Resul
 def _interval(resampled: np.ndarray) -> list[float] | None:
     defined = resampled[~np.isnan(resampled)]
     return np.percentile(defined, [2.5, 97.5]).round(2).tolist() if len(defined) else None
+
+
+def _spread(resampled: np.ndarray) -> list[float] | None:
+    """No interval where the resamples agree, as at 0 and 100: it would claim certainty."""
+    interval = _interval(resampled)
+    return interval if interval and interval[0] < interval[1] else None
 
 
 def _plain(value: float | np.ndarray) -> float | None:

@@ -19,6 +19,8 @@ from tada.scores.predictions import Predictions
 ANSWERS = Format("answers", 1)
 CALIBRATION_BINS = 10
 RESAMPLES = 500
+FEWEST_PATIENTS = 5
+"""Resampling fewer patients says nothing about the next one, so they get no interval."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from tada.data.sample import Sample
 from tada.data.stated import grade_ranks
 from tada.data.taxonomy import Taxonomy
 from tada.scores import metrics
+from tada.scores.accuracy import accuracy_interval
 from tada.scores.metrics import Answers
 from tada.scores.predictions import Predictions
 
@@ -78,6 +79,10 @@ class Scoring(ABC):
         return {}
 
     def further_class_scores(self, answers: Any) -> Scores:
+        return {}
+
+    def own_intervals(self, answers: Any) -> dict[str, list[float] | None]:
+        """Intervals of overall scores that have a better method than resampling."""
         return {}
 
     def with_grades(self, ordered: Sequence[str], taxonomy: Taxonomy) -> Self:
@@ -148,6 +153,9 @@ class ImageScoring(Scoring):
 
     def further_class_scores(self, answers: Answers) -> Scores:
         return {"auc": metrics.class_aucs(answers)}
+
+    def own_intervals(self, answers: Answers) -> dict[str, list[float] | None]:
+        return {"accuracy": accuracy_interval(answers)}
 
     def with_grades(self, ordered: Sequence[str], taxonomy: Taxonomy) -> Self:
         graded = copy(self)

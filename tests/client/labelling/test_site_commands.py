@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from tada.adaptation.task import current_model
 from tada.data import synthetic
 from tada.data.images.loading import content_key
-from tada.data.tables.edits import read_labels, write_labels
+from tada.data.tables.edits import read_labels, write_audit, write_labels
 from tada.runtime.errors import TadaError
 from tada.runtime.supervision import exclusive
 from tada_client.cli import app
@@ -149,6 +149,23 @@ def test_the_labelling_page_is_never_given_a_test_row(site):
     assert {session.sample(image).split for image in range(48)} == {"train"}
     with pytest.raises(TadaError, match="no image 48"):
         session.sample(48)
+
+
+def test_no_label_of_the_audit_sample_changes_the_model(site):
+    session = Session.at(Site(site / "config.yaml"))
+    with pytest.raises(TadaError, match="test labels of its own"):
+        session.draw_audit(50)
+    drawn = [session.sample(image).name for image in range(0, 48, 8)]
+    write_audit(site, {name: number for number, name in enumerate(drawn, 1)})
+    models = []
+    for label in ("stroma", "lobule"):
+        write_labels(site, dict.fromkeys(drawn, label))
+        client(site, "adapt")
+        right = column(site / "predictions.csv", "label")[:48:8].count(label)
+        audit = json.loads((site / "results.json").read_text())["audit"]
+        assert (audit["answered"], audit["accuracy"]) == (6, round(100 * right / 6, 2))
+        models.append(Models(site).path(Models(site).versions()[-1].number).read_bytes())
+    assert models[0] == models[1]
 
 
 def test_a_forgotten_patient_is_in_no_file_of_the_site_and_does_not_come_back(site, finished):

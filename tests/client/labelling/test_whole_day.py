@@ -41,8 +41,11 @@ def accuracy(site, truth):
     return np.mean([row["label"] == truth[row["path"]] for row in rows(site / "predictions.csv")])
 
 
-def label_in_browser(browser, config, truth, count):
-    """Answer as a person who knows the truth would, then stop the command with Ctrl-C."""
+def label_in_browser(browser, config, truth, count, audited):
+    """Answer as a person who knows the truth would, then stop the command with Ctrl-C.
+
+    The audit comes first, and takes the first ``audited`` answers.
+    """
     command = [CLIENT, "label", "--site", config, "--no-browser"]
     # A background job ignores Ctrl-C, and its children would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -50,7 +53,11 @@ def label_in_browser(browser, config, truth, count):
         try:
             with visit(browser, process.stdout.readline().split()[1]) as page:
                 keys = {name: str(key) for key, name in enumerate(synthetic.SOURCE_CLASSES, 1)}
-                for _ in range(count):
+                page.click("#audit")
+                page.click("#draw")
+                for step in range(count):
+                    if step == audited:
+                        page.click("#suggested")
                     settle(page)
                     if (name := truth[page.inner_text("#caption")]) in keys:
                         press(page, keys[name])
@@ -96,9 +103,12 @@ def test_folder_check_adapt_label_adapt_predict_on_a_slide_export(tmp_path, brow
     assert "80" in client("check", "--site", config)
     client("adapt", "--site", config, "--package", package)
     assert accuracy(site, truth) <= 0.75
+    with visit(browser, (site / "report.html").as_uri()) as page:
+        assert "no labelled test images" in page.inner_text(".lead")
+        assert "label the random sample under Audit" in page.inner_text(".lead")
 
-    label_in_browser(browser, config, truth, 16)
-    labels = rows(site / "labels.csv")
+    label_in_browser(browser, config, truth, 22, audited=6)
+    labels = [row for row in rows(site / "labels.csv") if row["label"]]
     assert all(row["label"] == truth[row["path"]] for row in labels)
     assert {row["label"] for row in labels} == set(synthetic.CLASSES)
     assert sorted(images.rglob("*.*")) == sorted(written)
@@ -106,7 +116,9 @@ def test_folder_check_adapt_label_adapt_predict_on_a_slide_export(tmp_path, brow
     client("adapt", "--site", config)
     assert accuracy(site, truth) >= 0.9
     with visit(browser, (site / "report.html").as_uri()) as page:
-        assert "no labelled test images" in page.inner_text(".lead")
+        assert "the audit sample, which is 6 images drawn at random" in page.inner_text(".lead")
+        assert "true accuracy is likely between" in page.inner_text(".lead")
+        assert "14 images of the audit sample have no label yet" in page.inner_text(".lead")
         assert "Nothing. The site's ledger is empty." in page.inner_text("main")
 
     write_slide(slide := tmp_path / "slide.tiff", "tumour", synthetic.NEW_CLASS)

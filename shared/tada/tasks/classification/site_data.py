@@ -24,6 +24,7 @@ from tada.adaptation.site_data import Outcome, Shown, SiteData
 from tada.adaptation.site_model import Decision
 from tada.adaptation.weights import EXCLUDED, Weights, adapt, backbone_part, with_head
 from tada.scores import groups
+from tada.scores.accuracy import audit_scores
 from tada.scores.metrics import Answers
 from tada.scores.predictions import Predictions
 from tada.tasks.classification.model import Classifier
@@ -103,6 +104,7 @@ class ImageData(SiteData[ImageSite]):
         flagged = {"review": int(used.review.sum()), "unfamiliar": int(used.unfamiliar.sum())}
         return {
             "data": flagged | {"unreadable": len(self.unreadable)},
+            "audit": audit_scores(self.samples, outcome.after),
             "predicted": {name: {"before": before[name], "after": after[name]} for name in classes},
         }
 
