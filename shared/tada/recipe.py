@@ -40,10 +40,8 @@ class ModelSettings(Settings):
     def _check_checkpoint(self) -> Self:
         if self.checkpoint and len(self.classes) < 2:
             raise ValueError("a checkpoint needs `classes`: its class names, in the model's order")
-        if self.checkpoint and (self.taps or self.centred):
-            raise ValueError(
-                "a checkpoint's head reads its last layer, so leave out `taps` and `centred`"
-            )
+        if self.checkpoint and self.centred:
+            raise ValueError("a checkpoint's head reads the whole image, so leave out `centred`")
         return self
 
     @property

@@ -54,6 +54,9 @@ def test_a_checkpoint_keeps_its_own_answers(world, checkpoint, with_images):
     package = world.prepare(*settings, CLASSES, source=world.source if with_images else None)
     assert package.taxonomy.source == ("tumour", "fat", "stroma")
     assert bool(package.part("source")) == with_images != bool(package.notes)
+    unread = sum(stage["num_chs"] for stage in own.feature_info[-3:-1])
+    weight = package.part("head")["weight"]
+    assert weight.shape[1] == unread + own.num_features and not weight[:, :unread].any()
     images = [load_image(sample) for sample in world.source[:8]]
     pixels = np.stack([package.preprocessing.pixels(image) for image in images]) / 255
     mean, std = (np.reshape(own.pretrained_cfg[key], (3, 1, 1)) for key in ("mean", "std"))

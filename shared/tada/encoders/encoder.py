@@ -15,6 +15,7 @@ from tada.encoders.batches import Batches
 from tada.encoders.centre import close_up
 from tada.encoders.device import mixed_precision, pick_device, takes_bfloat16
 from tada.encoders.int8 import Int8Session
+from tada.encoders.layers import recording, watch
 from tada.encoders.preprocessing import Preprocessing
 from tada.encoders.spec import EncoderSpec
 from tada.recipe import ModelSettings
@@ -26,6 +27,8 @@ ENCODERS = Registry("encoder", "tada.encoders.loaders")
 CPU_BATCH, GPU_BATCH = 16, 128
 
 BFLOAT16, INT8 = "bfloat16", "int8"
+
+_KEYED = {"loader", "options", "layers"}
 
 _FILLS = {"kaiming_uniform_", "uniform_", "normal_", "erfinv_", "mul_", "add_", "clamp_"}
 """What PyTorch and timm initialise weights with."""
@@ -59,6 +62,8 @@ class Encoder(nn.Module):
         for name in ("mean", "std"):
             values = torch.tensor(getattr(spec.preprocessing, name))
             self.register_buffer(name, values.view(3, 1, 1), persistent=False)
+        for name in spec.layers:
+            watch(model, name, centred=spec.centred)
 
     @classmethod
     def build(cls, spec: EncoderSpec, *, pretrained: bool) -> nn.Module:
@@ -122,7 +127,7 @@ class Encoder(nn.Module):
             + "float16" * (self.device.type == "cuda")
             + "centred" * self.spec.centred
         )
-        way += self.spec.model_dump_json(include={"loader", "options"}, exclude_defaults=True)[1:-1]
+        way += self.spec.model_dump_json(include=_KEYED, exclude_defaults=True)[1:-1]
         digest = hashlib.sha256((repr((settings, list(self.spec.taps))) + way).encode())
         for name, weight in sorted(self.model.state_dict().items()):
             digest.update(name.encode())
@@ -156,8 +161,13 @@ class Encoder(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         views = [images, close_up(images)] if self.spec.centred else [images]
         with mixed_precision(self.device):
-            features = self.pooled(torch.cat(views)).float()
+            features = self._features(torch.cat(views))
         return features.unflatten(0, (len(views), -1)).mean(0)
+
+    def _features(self, images: Tensor) -> Tensor:
+        with recording() as middle:
+            last = self.pooled(images).float()
+        return torch.cat([*(middle[name] for name in self.spec.layers), last], 1)
 
     @cached_property
     def _int8(self) -> Int8Session:

@@ -13,6 +13,7 @@ class EncoderSpec(Settings):
         loader: The name of an encoder class that is installed at the site.
         backbone: The architecture, as the config names it.
         options: Whatever else the loader needs, as JSON.
+        layers: The modules whose pooled outputs come before the last layer's features.
         taps: The blocks whose outputs are the features; none for the model's own last layer.
         centred: Average with a second pass on a close-up of the middle, and pool mostly over it.
     """
@@ -20,6 +21,7 @@ class EncoderSpec(Settings):
     loader: str = "timm"
     backbone: str
     options: dict[str, Any] = {}
+    layers: tuple[str, ...] = ()
     taps: tuple[int, ...] = ()
     centred: bool = False
     preprocessing: Preprocessing

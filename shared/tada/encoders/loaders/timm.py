@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from tada.encoders.centre import central_mean
 from tada.encoders.encoder import Encoder
+from tada.encoders.layers import usual_taps
 from tada.encoders.spec import EncoderSpec
 from tada.recipe import ModelSettings
 from tada.runtime.errors import TadaError, did_you_mean
@@ -42,7 +43,9 @@ class TimmEncoder(Encoder):
         spec = cls.describe(loader, settings, source_size, usual)
         if settings.checkpoint:
             model, head = _trained(settings, settings.checkpoint, spec.preprocessing.size)
-            return cls(spec, model), head
+            encoder = cls(spec.model_copy(update={"layers": _middle(model, settings)}), model)
+            unread = encoder.width - head["weight"].shape[1]
+            return encoder, head | {"weight": nn.functional.pad(head["weight"], (unread, 0))}
         model = _pretrained(settings, spec.preprocessing.size)
         return cls(spec.model_copy(update={"taps": _taps(model, settings)}), model), None
 
@@ -110,20 +113,23 @@ def _pretrained(settings: ModelSettings, size: int) -> Any:
 
 
 def _taps(model: Any, settings: ModelSettings) -> tuple[int, ...]:
-    """The middle and upper blocks of a ViT, or the last two stages of another model.
-
-    They tell medical images apart better than the last layer, which is fitted to everyday objects.
-    """
     if not hasattr(model, "prune_intermediate_layers"):
         return ()
     blocks = len(model.feature_info)
     if settings.taps is None:
-        if isinstance(model, VisionTransformer):
-            return tuple(sorted({(blocks - 1) * 2 // 5, (blocks - 1) * 3 // 4}))
-        return tuple(range(blocks)[-2:])
+        return usual_taps(blocks, transformer=isinstance(model, VisionTransformer))
     if max(settings.taps, default=0) >= blocks:
         raise TadaError(f"model.taps: {settings.backbone} has only the blocks 0 to {blocks - 1}.")
     return tuple(sorted(set(settings.taps)))
+
+
+def _middle(model: Any, settings: ModelSettings) -> tuple[str, ...]:
+    """A CNN's last stage is left out: the head's own features are made of it."""
+    names = [stage["module"] for stage in getattr(model, "feature_info", ())]
+    transformer = isinstance(model, VisionTransformer)
+    taps = usual_taps(len(names), transformer=transformer, stages=3)[: None if transformer else -1]
+    taps = taps if settings.taps is None else _taps(model, settings)
+    return tuple(names[tap] for tap in taps if names[tap] in dict(model.named_modules()))
 
 
 def _trained(settings: ModelSettings, path: Path, size: int) -> tuple[Any, dict[str, Tensor]]:
