@@ -117,10 +117,12 @@ def _data(site: Site) -> Verdicts:
 
 
 def _device(site: Site) -> Verdicts:
-    from tada.encoders.device import INT8, pick_device, takes_bfloat16
+    from tada.encoders.device import INT8, passed_over, pick_device, takes_bfloat16
 
     name = site.config.device
     device = INT8 if name.lower() == INT8 else str(pick_device(name))
+    for fault in passed_over() if name.lower() == "auto" else ():
+        yield Grade.WARNING, fault
     yield Grade.OK, device + ", with bfloat16" * takes_bfloat16(name)
 
 

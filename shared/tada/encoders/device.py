@@ -1,29 +1,89 @@
 """Which device computes, and at what precision."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 
 import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from tada.runtime.console import notices
 from tada.runtime.errors import TadaError
 
 INT8 = "cpu-int8"
 """The CPU, with a site's frozen backbone in 8-bit integers."""
 
 
+def gpus() -> list[str]:
+    """The GPUs that PyTorch lists. It also lists those that it cannot use."""
+    cards = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    return cards + ["mps"] * torch.backends.mps.is_available()
+
+
 def pick_device(name: str = "auto") -> torch.device:
-    """The named device; for ``auto``, CUDA if there is one, else Apple's MPS, else the CPU.
+    """The named device; for ``auto``, the first GPU that works, else the CPU.
 
     Picking CUDA turns on PyTorch's deterministic kernels, so that a seed repeats there too.
     """
-    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
-    wanted = {"auto": present[0], "cuda": "cuda:0", INT8: "cpu"}.get(name.lower(), name.lower())
-    if wanted not in present:
-        choices = ", ".join(["auto", *present, INT8])
-        raise TadaError(f'There is no device "{name}" here. Set `device` to one of: {choices}.')
+    wanted = {"cuda": "cuda:0", INT8: "cpu"}.get(name.lower(), name.lower())
+    if wanted == "auto":
+        wanted = _first_working()
+    elif wanted != "cpu":
+        _require(name, wanted)
     if wanted.startswith("cuda"):
         torch.use_deterministic_algorithms(True, warn_only=True)
     return torch.device(wanted)
+
+
+def passed_over() -> list[str]:
+    """Why ``auto`` does not take each GPU that comes before its choice."""
+    faults = []
+    for gpu in gpus():
+        if (fault := _fault(gpu)) is None:
+            break
+        faults.append(fault)
+    return faults
+
+
+@cache
+def _first_working() -> str:
+    faults = passed_over()
+    chosen = [*gpus(), "cpu"][len(faults)]
+    for fault in faults:
+        notices.print(f"Warning: {fault} Going on with {chosen}.")
+    return chosen
+
+
+def _require(name: str, gpu: str) -> None:
+    if gpu not in gpus():
+        choices = ", ".join(["auto", *gpus(), "cpu", INT8])
+        no_cuda = gpu.startswith("cuda") and not torch.backends.cuda.is_built()
+        cause = f": PyTorch {torch.__version__} was built without CUDA" * no_cuda
+        raise TadaError(
+            f'There is no device "{name}" here{cause}. Set `device` to one of: {choices}.'
+        )
+    if fault := _fault(gpu):
+        raise TadaError(f"{fault} Or set `device: cpu`.")
+
+
+@cache
+def _fault(gpu: str) -> str | None:
+    """What goes wrong in a small product and convolution on this GPU, if anything does."""
+    try:
+        ones = torch.ones(8, 8, 3, 3, device=gpu)
+        with torch.no_grad(), mixed_precision(ones.device):
+            sums = F.conv2d(ones, ones).flatten(1)
+            (sums @ sums).cpu()  # Kernels run in the background: only waiting shows their errors.
+    except torch.OutOfMemoryError:
+        return f"{gpu} has no free memory. Stop other programs that use it."
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        return (
+            f"PyTorch {torch.__version__} cannot use {gpu} ({cause}). "
+            "Install a build of PyTorch that suits the card and its driver: see docs/gpu.md."
+        )
+    return None
 
 
 def takes_bfloat16(name: str) -> bool:
@@ -32,15 +92,20 @@ def takes_bfloat16(name: str) -> bool:
     return on_cpu and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
+@contextmanager
+def mixed_precision(device: torch.device) -> Iterator[None]:
     """Half precision for the backbone on CUDA. The head is always float32.
 
     Inference uses float16, whose features are nearest to a CPU's. Training uses bfloat16, which
-    needs no loss scaling, and float32 on a GPU without it.
+    needs no loss scaling, and float32 on a GPU without it. It also takes attention as plain
+    matrix products, since the fused kernels add up their gradients in no fixed order.
     """
     if device.type != "cuda":
-        return nullcontext()
-    if not torch.is_grad_enabled():
-        return torch.autocast("cuda", torch.float16)
-    native = torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.autocast("cuda", torch.bfloat16, enabled=native)
+        yield
+    elif not torch.is_grad_enabled():
+        with torch.autocast("cuda", torch.float16):
+            yield
+    else:
+        native = torch.cuda.get_device_capability(device) >= (8, 0)
+        with torch.autocast("cuda", torch.bfloat16, enabled=native), sdpa_kernel(SDPBackend.MATH):
+            yield
