@@ -22,7 +22,7 @@ def patient_terms(pool: Pool) -> Iterator[np.ndarray]:
         rows = pool.labelled & (pool.patients == patient)
         alone = torch.zeros_like(pool.patients[rows])
         sums = patient_sums(pool.features[rows], pool.labels[rows], alone, radius)
-        yield sums.double().cpu().numpy() * (1 - 1e-6)
+        yield sums.cpu().double().numpy() * (1 - 1e-6)
 
 
 def head_from_means(

@@ -120,7 +120,7 @@ class _Candidates:
 def package_trial(network: Network, source: Party, cache: Path) -> Trial:
     """Attack the standardisation, and every array of the package but the backbone's."""
     package, features = network.package, _features(network, {}, source.samples, cache)
-    logits = network.source_logits(_tensor(network, features)).double().cpu().numpy()
+    logits = network.source_logits(_tensor(network, features)).cpu().double().numpy()
     keys = [class_key(name) for name in package.taxonomy.source]
     allowed = np.array([[key == class_key(s.label or "") for key in keys] for s in source.samples])
     classes, rows = _likeliest(logits, allowed), source.candidates()
@@ -153,7 +153,7 @@ def round_trials(
         weights, features = network.tensors(source | state.arrays), frozen[name]
         if backbone_part(weights):
             features = _features(network, weights, sites[name].samples, cache)
-        return classify(weights, adapt(weights, _tensor(network, features))).double().cpu().numpy()
+        return classify(weights, adapt(weights, _tensor(network, features))).cpu().double().numpy()
 
     first, taxonomy = steps[next(iter(sites))][0].before, network.package.taxonomy
     logits = {name: [logits_of(step.after, name) for step in steps[name]] for name in sites}
@@ -231,7 +231,7 @@ def _features(
 ) -> np.ndarray:
     """Zeros for an unreadable image, which then counts neither for nor against the attacker."""
     features = network.embed(weights, samples, cache).features
-    return features.nan_to_num().double().cpu().numpy()
+    return features.nan_to_num().cpu().double().numpy()
 
 
 def _likeliest(logits: np.ndarray, allowed: np.ndarray) -> np.ndarray:
