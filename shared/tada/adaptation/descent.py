@@ -51,7 +51,8 @@ def descend(
         for batch in _batches(site, weights, targets, recipe, loaded):
             yield objective.terms(weights, batch)
 
-    return take_steps(weights, names, terms, recipe, round, len(site.pool.samples))
+    steps = partial(take_steps, weights, names, terms, recipe, round, len(site.pool.samples))
+    return site.source.training_batches.fitted(steps)
 
 
 def _batches(

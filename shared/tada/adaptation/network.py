@@ -1,7 +1,8 @@
 """A package's network for whole images: the backbone, and the source's head."""
 
+import sys
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch.func import functional_call
 from tada.adaptation.source_head import SourceHead
 from tada.adaptation.weights import BACKBONE, Weights, backbone_part
 from tada.data.sample import Sample
+from tada.encoders.batches import Batches
 from tada.encoders.device import INT8, pick_device
 from tada.encoders.embedding import Embedding, embed
 from tada.encoders.encoder import Encoder, load_encoder
@@ -26,6 +28,7 @@ class Network(SourceHead):
     def __init__(self, package: Package, device: str = "auto") -> None:
         super().__init__(package, pick_device(device))
         self.backbone = encoder_of(package, device)
+        self.training_batches = Batches(self.device, sys.maxsize)
         if device.lower() == INT8:
             self.backbone.arithmetic = "int8"
 
@@ -53,8 +56,9 @@ class Network(SourceHead):
 
     def trace(self, weights: Weights, pixels: Tensor) -> Tensor:
         """Standardised features of pixels from 0 to 1, differentiable in ``weights``."""
-        images = self.backbone.normalise(pixels)
-        return self.standardise(functional_call(self.backbone, backbone_part(weights), images))
+        forward = partial(functional_call, self.backbone, backbone_part(weights))
+        features = self.training_batches.trace(forward, self.backbone.normalise(pixels))
+        return self.standardise(features)
 
     def _backbone_with(self, tensors: Weights) -> Encoder:
         backbone = encoder_of(self.package, str(self.device))

@@ -113,7 +113,13 @@ def _trained(
         Annotated(p, n.instances, np.r_[-1, n.positions(classes)], n.known) for p, n, _ in parts
     ]
     body, heads = body.to(pick_device(device)), heads.to(pick_device(device))
-    train(body, heads, images, settings, recipe.seed, bfloat16=takes_bfloat16(device))
+    try:
+        train(body, heads, images, settings, recipe.seed, bfloat16=takes_bfloat16(device))
+    except torch.OutOfMemoryError as error:  # With BatchNorm, a smaller batch is another recipe.
+        raise TadaError(
+            f"{pick_device(device)} has too little free memory to train the source's network. "
+            "Lower `nuclei.source_batch_size`, or stop other programs that use it."
+        ) from error
     return body, heads
 
 
