@@ -9,7 +9,11 @@ const MOST_STEPS = 2000;
 const LEAST_LOOK_MS = 500;
 
 // A step has the `queue` and `images` that were shown, those `leftOut`, and its `changes` or `skip`.
-const { done, undone } = JSON.parse(sessionStorage.getItem(location.pathname)) ?? { done: [], undone: [] };
+const { tab, done, undone } = JSON.parse(sessionStorage.getItem(location.pathname)) ?? {
+  tab: String(crypto.getRandomValues(new Uint32Array(1))),
+  done: [],
+  undone: [],
+};
 let show = { queue: "suggested" };
 let view = null;
 let leftOut = new Set();
@@ -223,7 +227,7 @@ function queued(work) {
       working = false;
       looking = setTimeout(() => (document.body.ariaBusy = "false"), view?.images.length ? LEAST_LOOK_MS : 0);
     }
-    sessionStorage.setItem(location.pathname, JSON.stringify({ done: done.slice(-MOST_STEPS), undone }));
+    sessionStorage.setItem(location.pathname, JSON.stringify({ tab, done: done.slice(-MOST_STEPS), undone }));
   }).catch(complain));
   clearTimeout(looking);
   working = true;
@@ -237,7 +241,7 @@ function complain(error) {
 
 // Do `action`, then show `next`. Gives the server's answer, or nothing if the user called it off.
 async function exchange(action, next, without = []) {
-  const body = JSON.stringify({ ...action, show: next });
+  const body = JSON.stringify({ ...action, tab, show: next });
   const response = await fetch("state", { method: "POST", body }).catch(() => null);
   if (!response || response.status === 403) {
     throw new Error("Not saved: this page's `tada-client label` has stopped. Start it again.");

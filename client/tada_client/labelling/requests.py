@@ -42,10 +42,12 @@ class Request(_Message):
     """Something to do, if anything, and what to show afterwards.
 
     Attributes:
+        tab: A random number, which tells this browser tab from others.
         settle: A label as it was typed into ``labels.csv``, and the class that it means.
         draw: The size of the audit sample to draw.
     """
 
+    tab: str = Field(default="0", pattern="^[0-9]{1,20}$")
     show: Show = Show()
     changes: list[Change] = []
     unknown: Unknown = "ask"

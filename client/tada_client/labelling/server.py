@@ -129,7 +129,8 @@ class _Handler(BaseHTTPRequestHandler):
             if request.draw:
                 session.draw_audit(request.draw)
             session.skip(request.skip, again=request.unskip)
-            return session.view(request.show) | {"made": [change.model_dump() for change in made]}
+            view = session.view(request.show, request.tab)
+            return view | {"made": [change.model_dump() for change in made]}
 
     def _send_picture(self, kind: str, number: str) -> None:
         try:

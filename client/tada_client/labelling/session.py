@@ -15,6 +15,7 @@ from tada_client.labelling import audit
 from tada_client.labelling.references import References
 from tada_client.labelling.requests import Change, Show, Unknown
 from tada_client.labelling.selection import Rows, Selector
+from tada_client.labelling.showing import Showing
 from tada_client.labelling.store import Store
 from tada_client.site.config import SiteConfig
 from tada_client.site.folder import Site
@@ -48,6 +49,7 @@ class Session:
         self._name, self._tested = config.name, tested
         self._samples, self._features, self._predictions = samples, features, predictions
         self._store = Store(folder, config, samples, known, predictions.classes)
+        self._showing = Showing(folder)
         self._patients = [class_key(sample.patient) for sample in samples]
         self._guesses, confidence = predictions.labels, predictions.confidence
         self._readable = np.flatnonzero(np.isfinite(confidence))
@@ -106,8 +108,8 @@ class Session:
         self._store.refresh()
         self._store.begin_audit(audit.draw(self._to_audit(), size, np.random.default_rng(seed)))
 
-    def view(self, show: Show) -> dict[str, Any]:
-        """All that the page shows."""
+    def view(self, show: Show, tab: str = "0") -> dict[str, Any]:
+        """All that a browser tab shows. It gets another tab's images only if no others are left."""
         store = self._store
         store.refresh()
         if store.audit != self._audit:
@@ -120,10 +122,14 @@ class Session:
             "review": [[i] for i in self._flagged if i not in closed and i not in self._set_aside],
             "audit": [[image] for image in store.audit if image not in closed],
         }
-        if not (images := show.images) and show.queue == "suggested":
-            best = self._selector.best(training, skipped)
-            images = [] if best is None else [best]
-        images = images or next(iter(queues.get(show.queue, ())), [])
+        taken = self._showing.elsewhere(tab) - closed
+        if show.queue == "suggested" and not show.images:
+            best = (self._selector.best(training, skipped | also) for also in (taken, set()))
+            images = next(([image] for image in best if image is not None), [])
+        else:
+            waiting = queues.get(show.queue) or [[]]
+            images = show.images or next(filter(taken.isdisjoint, waiting), waiting[0])
+        self._showing.note(tab, images)
         described = list(map(self._describe, images))
         blind = not self._set_aside.isdisjoint(images)
         counts, examples = Counter(training.values()), self._references.examples(training)

@@ -177,14 +177,14 @@ def test_groups_examples_and_nearest_images_after_twenty_labels(sitting, tiles, 
 def test_two_sittings_never_overwrite_each_other(sitting, tmp_path):
     with sitting() as one, sitting() as other:
         (image,) = shown(one)
-        assert shown(other) == [image]
+        assert shown(other) != [image]
         press(one, "3")
-        press(other, "2")
-        expect(other.locator("#problem")).to_contain_text(f'Not saved: {image} is now "tumour"')
-        assert shown(other) != [image] and read_labels(tmp_path) == {image: "tumour"}
-        click(other, "#labelled")
-        click(other, "#found button")
+        for page in (one, other):
+            click(page, "#labelled")
+            click(page, "#found button")
         press(other, "1")
+        press(one, "2")
+        expect(one.locator("#problem")).to_contain_text(f'Not saved: {image} is now "fat"')
         press(one, "Control+z")
         expect(one.locator("#problem")).to_contain_text('is now "fat"')
         assert read_labels(tmp_path) == {image: "fat"}

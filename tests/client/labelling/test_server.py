@@ -57,6 +57,7 @@ def test_a_bad_request_is_refused_with_its_cause(server, tmp_path):
         (labelling(" ", 0), "means no label"),
         (labelling("x" * 999, 0), "at most"),
         ({"do": "dance"}, "not a request"),
+        ({"tab": "a/b"}, "not a request"),
     ]:
         status, body = post(server, **action)
         assert status == 400 and cause in body
@@ -81,6 +82,23 @@ def test_every_image_is_suggested_once(tiles, tmp_path):
             [Change(image=image, label="fat")]
         )
     assert sorted(seen) == list(range(48))
+
+
+@pytest.mark.parametrize("queue", ["suggested", "review"])
+def test_two_sittings_share_a_queue_to_its_last_image(tiles, tmp_path, queue):
+    sittings = {tab: tiles.session(tmp_path) for tab in "12"}
+
+    def shown(tab):
+        return [image["id"] for image in sittings[tab].view(Show(queue=queue), tab)["images"]]
+
+    for _ in range(5):
+        images = {tab: shown(tab) for tab in sittings}
+        for tab, (image,) in images.items():
+            sittings[tab].change([Change(image=image, label="fat")])
+    assert len(read_labels(tmp_path)) == 10
+    last = shown("1")
+    write_labels(tmp_path, {name: "fat" for i, name in enumerate(tiles.truth) if [i] != last})
+    assert shown("2") == last
 
 
 def test_a_label_of_the_table_is_corrected_beside_it(tiles, tmp_path):
