@@ -24,12 +24,18 @@ def chromium() -> Iterator[Browser]:
 
 
 @contextmanager
-def visit(browser: Browser, url: str, **options) -> Iterator[Page]:
-    """Open a page, and fail if a script of it fails or it asks for anything outside ``url``."""
+def visit(browser: Browser, url: str, *, hurried: bool = True, **options) -> Iterator[Page]:
+    """Open a page, and fail if a script of it fails or it asks for anything outside ``url``.
+
+    Args:
+        hurried: Let its timers end at once, which spares the pause before each answer.
+    """
     faults: list[object] = []
     with browser.new_page(**options) as page:
         page.on("pageerror", lambda error: faults.append(error))
         page.on("request", lambda sent: sent.url.startswith(url) or faults.append(sent.url))
+        if hurried:
+            page.add_init_script("setTimeout = ((wait) => (then) => wait(then))(setTimeout)")
         page.goto(url)
         yield page
     assert not faults

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import betaincinv, ndtri, stdtrit
 
 from tada.data.sample import Sample
 from tada.scores.metrics import FEWEST_PATIENTS, Answers
@@ -19,6 +18,9 @@ def accuracy_interval(answers: Answers) -> list[float] | None:
     ``(z / t)^2`` for the doubt in ``v``. It is at most the number of images, and at least what it
     would be if a patient's images were all right or all wrong. With no error, it is that least.
     """
+    # Reading a config imports this module, and must stay quick.
+    from scipy.special import betaincinv, ndtri, stdtrit
+
     if (patients := answers.patient_count) < FEWEST_PATIENTS:
         return None
     images = np.bincount(answers.patients)

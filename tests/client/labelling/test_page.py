@@ -131,8 +131,15 @@ def test_a_restart_keeps_every_key_and_the_count(sitting, tmp_path):
         assert list(read_labels(tmp_path).values()) == ["adenoma", "adenoma"]
 
 
+@pytest.fixture
+def unhurried(sitting):
+    with sitting(hurried=False) as page:
+        yield page
+
+
 @pytest.mark.parametrize("queue", ["#suggested", "#groups"])
-def test_a_double_tap_labels_only_what_was_seen(page, tmp_path, queue):
+def test_a_double_tap_labels_only_what_was_seen(unhurried, tmp_path, queue):
+    page = unhurried
     click(page, queue)
     seen = shown(page)
     # The second tap comes as soon as the next images are loaded, however slow this machine is.
