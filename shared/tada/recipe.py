@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
+    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -26,6 +27,7 @@ class ModelSettings(Settings):
     """The source model that ``prepare`` builds."""
 
     backbone: str = "vit_small_patch16_224.dino"
+    arguments: dict[str, JsonValue] = {}
     pretrained: bool = True
     checkpoint: ConfigPath | None = None
     classes: tuple[str, ...] = ()

@@ -66,9 +66,13 @@ def _card(model: Classifier, site: Path, name: str, difference: float | None) ->
     yield f"- Kept: {model.decision.chosen}. {_text(model.decision.reason)}"
     yield f"- Exported by TADA {RELEASE}\n"
     yield "## Input and output\n"
-    yield f"Resize the whole RGB image to {preprocessing.size} x {preprocessing.size} pixels with"
-    yield "Pillow's bicubic filter, divide by 255, subtract the mean and divide by the standard"
-    yield f"deviation. `{DESCRIPTION}` has these figures and the class names.\n"
+    if info.reads_images:
+        side = preprocessing.size
+        yield f"Resize the whole RGB image to {side} x {side} pixels with Pillow's bicubic filter,"
+        yield "divide by 255, subtract the mean and divide by the standard deviation."
+    else:
+        yield "The input is an image's features, extracted as the source's were."
+    yield f"`{DESCRIPTION}` has the figures and the class names.\n"
     if preprocessing.mpp:
         yield f"An image should span {preprocessing.source_size * preprocessing.mpp:g} microns.\n"
     yield "The output is a probability for each class. A person should review an image whose"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tada.adaptation.features import Features
 from tada.data import DataSettings, Sample
+from tada.data.feature_files import is_feature_file
 from tada.data.reading import read_to_predict
 from tada.data.sample import Tile, UnreadableImage
 from tada.data.slides.slide import open_slide
@@ -79,6 +80,8 @@ def _write_maps(
             heat = f"Probability of {' or '.join(positive)}", score(these, positive)
         write_geojson(path, tiles, these)
         written.append(path)
+        if is_feature_file(samples[rows[0]].path):
+            continue
         picture = path.with_suffix(".png")
         try:
             write_heat_map(picture, open_slide(samples[rows[0]].path), tiles, these, heat)

@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 
 from tada.adaptation.task import task_for
+from tada.data.feature_files import is_feature_file
 from tada.data.kinds import CONTACT_SHEET
 from tada.data.survey import survey
 from tada.federation.trust import Identity
@@ -80,8 +81,10 @@ def _data(site: Site) -> Verdicts:
     yield Grade.OK, "\n".join(found.lines())
     sheet = site.folder / CONTACT_SHEET
     scale = loaded.preprocessing.scale if loaded else USUAL_SCALE
-    untiled = write_contact_sheet(sheet, found, site.config, scale)
-    yield Grade.OK, f"Look at {sheet}: it shows what the model will see."
+    untiled = []
+    if not is_feature_file(found.samples[0].path):
+        untiled = write_contact_sheet(sheet, found, site.config, scale)
+        yield Grade.OK, f"Look at {sheet}: it shows what the model will see."
     for warning in found.warnings + untiled:
         yield Grade.WARNING, warning
     if privacy.epsilon and (masks or any(sample.masks for sample in found.samples)):

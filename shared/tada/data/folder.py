@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
+from tada.data.feature_files import is_feature_file
 from tada.data.images import dicom
 from tada.data.kinds import is_dicom, is_image
 from tada.data.limits import MAX_SAMPLES
@@ -40,13 +41,15 @@ def walk(root: Path) -> Iterator[str]:
 
 
 def read_folder(root: Path) -> Iterator[Row]:
-    """The images and slides below ``root``; where it has none, PanNuke's stacks of patches."""
+    """The images and slides below ``root``; where it has none, stacks of patches, or features."""
     root, names = root.absolute(), list(walk(root))
     splits = split_folders({name.rpartition("/")[0] for name in names})
     rows = _images(root, names, splits)
     if first := next(rows, None):
         return chain([first], rows)
-    stacks = (name for name in names if name.rpartition("/")[2] == pannuke.IMAGES)
+    stacks = [name for name in names if name.rpartition("/")[2] == pannuke.IMAGES]
+    if not stacks:
+        return _feature_files(root, names, splits)
     return chain(*(pannuke.read_patches(root / n, n, _meaning(n, splits)[1]) for n in stacks))
 
 
@@ -63,6 +66,13 @@ def _images(root: Path, names: Sequence[str], splits: Mapping[str, Split]) -> It
         label, split = _meaning(name, splits)
         place = f"{root.name}/{name}"
         yield Row(name, path, place, label, split=split, masks=companions.masks(name))
+
+
+def _feature_files(root: Path, names: Sequence[str], splits: Mapping[str, Split]) -> Iterator[Row]:
+    for name in names:
+        if is_feature_file(root / name):
+            label, split = _meaning(name, splits)
+            yield Row(name, root / name, f"{root.name}/{name}", label, split=split)
 
 
 def _meaning(name: str, splits: Mapping[str, Split]) -> tuple[str, Split]:

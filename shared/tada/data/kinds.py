@@ -12,6 +12,9 @@ UNSUPPORTED = {".heic", ".heif", ".czi", ".nd2", ".lif", ".vsi", ".isyntax", ".n
 
 SUFFIXES = PICTURES | TIFFS | DICOMS | SLIDES | UNSUPPORTED
 
+FEATURES = {".h5", ".hdf5", ".npy"}
+"""Files that may hold features, in place of images."""
+
 CONTACT_SHEET = "contact-sheet.png"
 """What ``check`` writes into a site folder, which may hold the site's images too."""
 

@@ -10,11 +10,12 @@ from pathlib import Path
 
 from tada.data.copies import settle_copies
 from tada.data.drawings.files import drawing_beside
+from tada.data.feature_files import is_feature_file, with_feature_tiles
 from tada.data.folder import check_depth, read_folder
 from tada.data.images import dicom, pcam
 from tada.data.images.depth import with_levels
 from tada.data.images.loading import reading
-from tada.data.kinds import is_dicom, is_image, suffix
+from tada.data.kinds import FEATURES, is_dicom, is_image, suffix
 from tada.data.labels import NO_LABEL, Spellings
 from tada.data.limits import MAX_SAMPLES
 from tada.data.masks import pannuke
@@ -84,8 +85,10 @@ def read_rows(
     for key, value in settings.model_dump(include=_OF_TABLES, exclude_none=True).items():
         if value and not is_table(data):
             raise TadaError(f"{data} is no table, so `{key}` does nothing. Take it out.")
-    if files := pcam.patch_files(data):
-        listed: Iterable[Row] = _chosen(chain(*map(pcam.read_patches, files)), settings)
+    if data.is_file() and is_feature_file(data):
+        listed: Iterable[Row] = [Row(data.name, data.absolute(), data.name)]
+    elif files := pcam.patch_files(data):
+        listed = _chosen(chain(*map(pcam.read_patches, files)), settings)
     elif data.is_dir():
         listed = _chosen(read_folder(data), settings)
     elif suffix(data.name) == ".npy":
@@ -96,7 +99,7 @@ def read_rows(
     else:
         masks = Table(settings).names_masks() if masks is None else masks
         listed = read_table(settings, masks=masks, labels=labels)
-    rows = _at_most(listed, data)
+    rows = _at_most(with_feature_tiles(listed), data)
     if masks is None:  # The GeoJSON beside a slide may as well label its tiles.
         masks = any(row.masks and not is_slide(row.path) for row in rows)
     if masks:
@@ -195,7 +198,7 @@ def zoomed_samples(samples: list[Sample], settings: DataSettings, scale: Scale) 
 
 
 def is_table(data: Path) -> bool:
-    patches = suffix(data.name) == ".npy" or pcam.patch_files(data)
+    patches = suffix(data.name) in FEATURES or pcam.patch_files(data)
     return not (data.is_dir() or patches or is_image(data))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tada.data.feature_files import FeatureFile, is_feature_file
 from tada.data.images.loading import load_image, reading
 from tada.data.reading import as_samples, read_rows
 from tada.data.sample import Sample, UnreadableImage
@@ -83,6 +84,8 @@ def survey(
                 if is_whole_slide(sample):
                     slides += 1
                     warnings += _check_slide(sample.path, drawn.get(sample.path), settings)
+                elif is_feature_file(sample.path):
+                    FeatureFile.at(sample.path)
                 elif decode or not os.path.isfile(sample.path):  # noqa: PTH113
                     load_image(sample, size=1)  # at the least size that its format allows
             except UnreadableImage as error:

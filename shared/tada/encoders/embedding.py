@@ -15,6 +15,7 @@ from tada.encoders.augment import DRAWS, augment
 from tada.encoders.cache import FeatureCache
 from tada.encoders.decoding import ahead, content_keys, read_each
 from tada.encoders.encoder import Encoder
+from tada.encoders.loaders.features import ImportedFeatures
 from tada.runtime.console import notices, progress
 
 SHARD_IMAGES = 256
@@ -65,13 +66,19 @@ def embed_chunks(
     Args:
         keys: The samples' :func:`content_keys`, if they are known already.
     """
+    every = range(len(samples))
+    chunks = [every[start : start + CHUNK_IMAGES] for start in every[::CHUNK_IMAGES]] or [every]
+    if isinstance(backbone, ImportedFeatures):  # They need no cache, and cannot be augmented.
+        for rows in chunks:
+            vectors, causes = backbone.read(samples[rows.start : rows.stop])
+            copied = torch.from_numpy(vectors).expand(1 + copies, -1, -1)
+            yield Embedding(copied, {rows[row]: cause for row, cause in causes.items()})
+        return
     if not keys:
         keys = content_keys(samples) if cache or copies else [""] * len(samples)
     store, views = FeatureCache.open(cache, backbone.key) if cache else None, range(1 + copies)
     if store:
         store.verify([key for key in keys if isinstance(key, str)], views)
-    every = range(len(samples))
-    chunks = [every[start : start + CHUNK_IMAGES] for start in every[::CHUNK_IMAGES]] or [every]
     plans = [_missing_shards(rows, keys, store, views) for rows in chunks]
     decoded = ahead(lambda rows: load_pixels(backbone, [samples[r] for r in rows]), chain(*plans))
     with progress("Embedding", sum(map(len, chain(*plans)))) as advance:

@@ -28,7 +28,7 @@ CPU_BATCH, GPU_BATCH = 16, 128
 
 BFLOAT16, INT8 = "bfloat16", "int8"
 
-_KEYED = {"loader", "options", "layers"}
+_KEYED = {"loader", "arguments", "options", "layers"}
 
 _FILLS = {"kaiming_uniform_", "uniform_", "normal_", "erfinv_", "mul_", "add_", "clamp_"}
 """What PyTorch and timm initialise weights with."""
@@ -89,6 +89,7 @@ class Encoder(nn.Module):
         return EncoderSpec(
             loader=loader,
             backbone=settings.backbone,
+            arguments=settings.arguments,
             centred=bool(settings.centred),
             preprocessing=Preprocessing(**steps),
         )

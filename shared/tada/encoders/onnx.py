@@ -18,11 +18,11 @@ def onnx_runtime() -> Any:
     return require("onnxruntime", extra="onnx")
 
 
-def traced(module: nn.Module, images: Tensor, **options: Any) -> Any:
-    """PyTorch's ONNX program of ``module``, with the input ``images``."""
+def traced(module: nn.Module, images: Tensor, input_name: str = "images", **options: Any) -> Any:
+    """PyTorch's ONNX program of ``module``, which takes one tensor like ``images``."""
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         return torch.onnx.export(
-            module, (images,), input_names=["images"], verbose=False, **options
+            module, (images,), input_names=[input_name], verbose=False, **options
         )

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from tada.data.feature_files import features_key, is_feature_file
 from tada.data.images import dicom, pcam, pictures
 from tada.data.images.pixels import as_rgb
 from tada.data.kinds import is_dicom
@@ -34,6 +35,8 @@ def load_image(sample: Sample, size: int | None = None) -> Image.Image:
     """
     if sample.problem:
         raise UnreadableImage(sample.path, sample.problem)
+    if is_feature_file(sample.path) and sample.path.exists():
+        raise UnreadableImage(sample.path, "it holds features, and this needs the image itself")
     side = size and max(2 * size, pictures.LEAST_REDUCED)
     with reading(sample.path):
         if isinstance(sample.part, Tile):
@@ -57,6 +60,8 @@ def content_key(sample: Sample) -> str:
     if sample.problem:
         raise UnreadableImage(sample.path, sample.problem)
     with reading(sample.path):
+        if is_feature_file(sample.path):
+            return features_key(sample)
         if isinstance(sample.part, Tile):
             status = sample.path.stat()
             slide = _slide_digest(sample.path, status.st_mtime_ns, status.st_size)

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tada.data.folder import walk
-from tada.data.kinds import SUFFIXES, suffix
+from tada.data.kinds import FEATURES, SUFFIXES, suffix
 from tada.data.taxonomy import class_key
 from tada.runtime.errors import TadaError
 
@@ -76,8 +76,10 @@ class Locator:
     @cached_property
     def _names(self) -> dict[str, list[Path]]:
         names = defaultdict(list)
-        for relative in walk(self._root):
-            if suffix(relative) in SUFFIXES:
+        files = list(walk(self._root))
+        kinds = SUFFIXES if any(suffix(relative) in SUFFIXES for relative in files) else FEATURES
+        for relative in files:
+            if suffix(relative) in kinds:
                 path = self._root / relative
                 names[_folded(path.name)].append(path)
                 names[_folded(path.stem)].append(path)

@@ -28,15 +28,19 @@ _ONNX_BYTES = 2 * 10**9
 def describe(model: Classifier) -> dict[str, Any]:
     """What a caller needs to feed the model and to read its answer."""
     preprocessing = model.preprocessing
-    return {
+    answer = {
         "classes": list(model.classes),
+        "output": "probabilities: float32 (batch, classes)",
+        "review_below": model.calibration.review_below,
+    }
+    if not (info := model.package.info).reads_images:
+        return answer | info.arguments | {"input": "features: float32 (batch, width)"}
+    return answer | {
         "size": preprocessing.size,
         "resize": "the whole image to size x size, bicubic with antialiasing, as Pillow does",
         "mean": list(preprocessing.mean),
         "std": list(preprocessing.std),
         "input": "images: float32 (batch, 3, size, size), RGB, (pixels / 255 - mean) / std",
-        "output": "probabilities: float32 (batch, classes)",
-        "review_below": model.calibration.review_below,
         "source_size": preprocessing.source_size,
         "mpp": preprocessing.mpp,
     }
@@ -73,10 +77,15 @@ def write_onnx(model: Classifier, path: Path, pixels: np.ndarray) -> float:
     runtime, module = onnx_runtime(), model.module
     if sum(tensor.nbytes for tensor in module.state_dict().values()) > _ONNX_BYTES:
         raise TadaError("This model is over ONNX's 2 GB for one file. Export it with --no-onnx.")
-    images = model.network.backbone.normalise(torch.from_numpy(pixels) / 255)
+    if model.package.info.reads_images:
+        name, images = "images", model.network.backbone.normalise(torch.from_numpy(pixels) / 255)
+    else:
+        source = model.network.part("features")
+        draws = torch.randn(len(pixels), len(source["mean"]), generator=torch.Generator())
+        name, images = "features", source["mean"] + source["scale"] * draws
     example = torch.zeros(2, *images.shape[1:])
     program = traced(
-        module, example, output_names=["probabilities"], dynamic_shapes=({0: "batch"},)
+        module, example, name, output_names=["probabilities"], dynamic_shapes=({0: "batch"},)
     )
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths in them
@@ -84,7 +93,7 @@ def write_onnx(model: Classifier, path: Path, pixels: np.ndarray) -> float:
     with replacing(path) as draft, torch.no_grad():
         program.save(draft, external_data=False)
         session = runtime.InferenceSession(draft, providers=["CPUExecutionProvider"])
-        (theirs,) = session.run(None, {"images": images.numpy()})
+        (theirs,) = session.run(None, {name: images.numpy()})
         difference = float(np.abs(theirs - module(images).numpy()).max())
         if not difference <= TOLERANCE:
             raise TadaError(
