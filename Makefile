@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: setup demo test bench
+.PHONY: setup demo test test-flower bench
 
 setup: $(READY)
 
@@ -20,6 +20,9 @@ test: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-flower: setup
+	$(BIN)/pytest -m stock_flower tests/deploy
 
 bench: setup
 	$(BIN)/python benchmarks/accuracy.py --out runs/bench

@@ -1,5 +1,7 @@
 """The site's Flower ClientApp. Every reply is the output of ``policy.release``."""
 
+from collections.abc import Callable
+
 from flwr.app import Array, ArrayRecord, Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
@@ -12,17 +14,16 @@ from tada_client.site.folder import Site
 from tada_client.site.outcome import write_report
 
 
-def client_app(site: Site) -> ClientApp:
-    """The app of ``site``. It never raises, since Flower would send the text to the coordinator.
+def responder(site: Site) -> Callable[[bytes], bytes]:
+    """From a request to the site's reply, which is empty if the ledger cannot be written.
 
-    A fault is left in ``site.failure`` for whoever runs the app.
+    It never raises, since Flower would send the text to the coordinator. A fault is left in
+    ``site.failure``.
     """
     participant, ledger = Participant(site), Ledger(site.folder)
-    app = ClientApp()
 
-    def respond(message: Message) -> bytes:
+    def answer(data: bytes) -> bytes:
         try:
-            data = message.content.array_records[RECORD][RECORD].data
             request = decode(data, m.Request, "The coordinator")
             reply = release(participant.answer(request), participant.privacy, ledger)
             if isinstance(request, m.Close) and (site.folder / "results.json").exists():
@@ -32,13 +33,28 @@ def client_app(site: Site) -> ClientApp:
             return release(Outgoing(m.Failed(cause=_cause(error))), participant.privacy, ledger)
         return reply
 
-    @app.query()
-    def query(message: Message, context: Context) -> Message:
+    def respond(data: bytes) -> bytes:
         site.failure = None
         try:
-            data = respond(message)
-        except OSError as error:  # The ledger cannot be written, so no content may leave.
+            return answer(data)
+        except OSError as error:
             site.failure = error
+            return b""
+
+    return respond
+
+
+def client_app(site: Site) -> ClientApp:
+    """The app of ``site``, for a process that stays up during a run."""
+    app, respond = ClientApp(), responder(site)
+
+    @app.query()
+    def query(message: Message, context: Context) -> Message:
+        try:
+            request = message.content.array_records[RECORD][RECORD].data
+        except (KeyError, ValueError):
+            request = b""  # Refused, like any malformed request.
+        if not (data := respond(request)):
             return Message(Error(code=0), reply_to=message)
         array = Array("uint8", (len(data),), "bytes", data)
         return Message(RecordDict({RECORD: ArrayRecord({RECORD: array})}), reply_to=message)

@@ -85,12 +85,20 @@ def run(
 ) -> None:
     """Run the federation, or go on from its last finished round."""
     from tada.runtime.settings import load_settings
-    from tada.runtime.supervision import exclusive, supervise
+    from tada.runtime.supervision import supervise
     from tada_server.config import CoordinatorConfig
+
+    config = load_settings(CoordinatorConfig, folder / "config.yaml", overrides or ())
+    if set_up_run(folder, config, continues=continues, again=again):
+        supervise("tada_server.transport.coordinate", str(folder), health, *(overrides or ()))
+
+
+def set_up_run(folder: Path, config: CoordinatorConfig, *, continues: bool, again: bool) -> bool:
+    """Check the folder, and begin a further run if asked to. False if there is nothing to run."""
+    from tada.runtime.supervision import exclusive
     from tada_server.rounds.checkpoint import load_package, start_again
     from tada_server.rounds.status import read_status
 
-    config = load_settings(CoordinatorConfig, folder / "config.yaml", overrides or ())
     if continues and again:
         raise TadaError("Give --continue or --again, not both.")
     last, further = read_status(folder), continues or again
@@ -100,14 +108,14 @@ def run(
             f"The run is already complete. Its results are in {folder}. "
             "To begin a further run from its model, add --continue; to start afresh, --again."
         )
-        return
+        return False
     _check_certificate(folder, config)
     load_package(folder)  # A missing or changed package is reported before any port is open.
     _check_settings(folder, config)
     if further:
         with exclusive(folder):
             start_again(folder, config, continues=continues)
-    supervise("tada_server.transport.coordinate", str(folder), health, *(overrides or ()))
+    return True
 
 
 def _check_settings(folder: Path, config: CoordinatorConfig) -> None:

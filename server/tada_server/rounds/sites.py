@@ -265,11 +265,12 @@ class Sites:
         self.states[name] = state
 
 
+def content_of(data: bytes) -> RecordDict:
+    return RecordDict({RECORD: ArrayRecord({RECORD: Array("uint8", (len(data),), "bytes", data)})})
+
+
 def _message(data: bytes, node: int) -> Message:
-    content = RecordDict(
-        {RECORD: ArrayRecord({RECORD: Array("uint8", (len(data),), "bytes", data)})}
-    )
-    return Message(content, node, MessageType.QUERY, ttl=MESSAGE_TTL)
+    return Message(content_of(data), node, MessageType.QUERY, ttl=MESSAGE_TTL)
 
 
 def _reply(message: Message, name: str) -> m.Reply:
