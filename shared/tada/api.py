@@ -155,7 +155,7 @@ def prepare_package(
         recipe: Keys of the coordinator's config, such as ``model={"size": 160}``.
     """
     from tada.adaptation.task import task_for
-    from tada.data import Scale, read_samples
+    from tada.data import Scale
     from tada.recipe import Recipe
     from tada.runtime.settings import validate
     from tada.tasks.preparing import prepare
@@ -165,8 +165,6 @@ def prepare_package(
         values = data if isinstance(data, dict) else {"data": data}
         reading = _reading(values, "prepare_package")
         scale = Scale(settings.model.size, settings.model.mpp)
-        samples = read_samples(
-            reading, known=settings.model.classes, scale=scale, masks=task_for(settings.task).masks
-        )
+        samples = task_for(settings.task).read(reading, known=settings.model.classes, scale=scale)
     with TemporaryDirectory() as scratch:
         return prepare(samples, settings, Path(out), cache=Path(cache or scratch), device=device)

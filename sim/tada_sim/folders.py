@@ -7,7 +7,7 @@ from shutil import copyfile, rmtree
 import yaml
 
 from tada.adaptation.task import task_for
-from tada.data import Sample, read_samples
+from tada.data import Sample
 from tada.federation.trust import Authority, Registry
 from tada.federation.trust.signature import sign_package
 from tada.package.file import Package
@@ -66,9 +66,7 @@ def lay_out(scenario: Scenario, out: Path) -> tuple[CoordinatorConfig, list[Path
 
 def source_samples(scenario: Scenario) -> list[Sample] | None:
     source, scale = scenario.source, scenario.model.scale
-    return (
-        read_samples(source, scale=scale, masks=task_for(scenario.task).masks) if source else None
-    )
+    return task_for(scenario.task).read(source, scale=scale) if source else None
 
 
 def _site_settings(scenario: Scenario, package: Package, out: Path) -> Sequence[SiteSettings]:

@@ -26,7 +26,7 @@ def init(
     ] = None,
 ) -> None:
     """Create a site: its config, its private key, and a request for the coordinator."""
-    from tada.data.survey import survey
+    from tada.adaptation.task import survey_for
     from tada.federation.trust import keys
     from tada.federation.trust.enrolment import Request
     from tada.federation.trust.identity import KEY
@@ -40,7 +40,7 @@ def init(
         raise TadaError(f"{path} already exists. Edit it, or choose another folder.")
     values = {"name": name, "data": str(data.expanduser().absolute())}
     config = validate(SiteConfig, values, overrides or (), place="init", folder=Path.cwd())
-    found = survey(config)
+    found = survey_for(None, config)
     key = keys.read_key(site / KEY) if (site / KEY).exists() else keys.new_key()
     keys.write_key(site / KEY, key)
     request = Request.write(site / "request.json", config.name, key)

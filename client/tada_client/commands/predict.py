@@ -72,13 +72,13 @@ def predict(
     model = current_model(site.parent, config.device)
     from tada.tasks.classification.model import Classifier
 
-    if not isinstance(model, Classifier):
-        task = model.package.info.task
-        if positive or error:
-            raise TadaError(f"--positive and --error are for classified images, not {task}.")
-        return task_for(task).predict_files(model, settings, out, inputs, counts_only)
-    if counts_only or image_mpp:
+    task = task_for(name := model.package.info.task)
+    if (counts_only or image_mpp) and not task.masks:
         raise TadaError("--counts-only and --image-mpp are for nuclei, and this is a classifier.")
+    if not (task.one_label and isinstance(model, Classifier)):
+        if positive or error:
+            raise TadaError(f"--positive and --error are for classified images, not {name}.")
+        return task.predict_files(model, settings, out, inputs, counts_only)
     from tada_client.predicting.images import classify
 
     return classify(

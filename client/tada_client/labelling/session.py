@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tada.adaptation.task import task_for
 from tada.data import Sample, read_samples
 from tada.data.taxonomy import class_key, text_key
 from tada.runtime.errors import TadaError
@@ -66,6 +67,11 @@ class Session:
         limit = "The labelling page labels whole images"
         instead = "Outline some in QuPath, and name its GeoJSON in the table's `instances` column."
         model = current_classifier(site.folder, site.config.device, limit, instead)
+        if not task_for(task := model.package.info.task).one_label:
+            raise TadaError(
+                f"The labelling page gives each image one class, and this site's task is {task}. "
+                f"Add labels in {site.config.data}."
+            )
         known, scale = model.package.taxonomy.known, model.preprocessing.scale
         every = read_samples(site.config, known=known, scale=scale, site=site.folder, edited=False)
         if not (samples := [sample for sample in every if sample.split == "train"]):

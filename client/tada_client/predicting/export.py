@@ -6,25 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
+from tada.adaptation.task import scoring_for
 from tada.data.synthetic import CLASSES, tile
 from tada.federation.connection import RELEASE
 from tada.report.results import RESULTS, Results
 from tada.runtime.errors import TadaError
 from tada.runtime.files import write_whole
+from tada.scores.scoring import Scoring
 from tada.tasks.classification import export
 from tada.tasks.classification.model import Classifier
 from tada_client.site.models import Models
 
 CARD, DESCRIPTION = "model-card.md", "model.json"
 ONNX, SAFETENSORS = "model.onnx", "model.safetensors"
-
-_SCORES = {
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
-    "macro_f1": "Macro-F1",
-    "auc": "AUC",
-    "calibration_error": "Calibration error",
-}
 
 
 def export_model(model: Classifier, site: Path, name: str, out: Path, onnx: bool) -> list[Path]:
@@ -75,32 +69,34 @@ def _card(model: Classifier, site: Path, name: str, difference: float | None) ->
     yield f"`{DESCRIPTION}` has the figures and the class names.\n"
     if preprocessing.mpp:
         yield f"An image should span {preprocessing.source_size * preprocessing.mpp:g} microns.\n"
-    yield "The output is a probability for each class. A person should review an image whose"
-    yield f"highest probability is below {model.calibration.review_below:.3f}.\n"
+    yield f"{model.described()['reading']} A person should review an answer whose"
+    yield f"probability is below {model.calibration.review_below:.3f}.\n"
     if difference is not None:
         yield f"On synthetic tiles, ONNX Runtime and TADA differed by at most {difference:.1e}.\n"
     yield "## Test results\n"
     results = RESULTS.read_json(site / "results.json") if (site / "results.json").exists() else {}
-    if version and (results.get("after") or {}).get("macro_f1", -1) == version.macro_f1:
-        yield from _scores(results["after"])
+    scoring = scoring_for(info.task)
+    if version and (results.get("after") or {}).get(scoring.main, -1) == version.macro_f1:
+        yield from _scores(results["after"], scoring)
     else:
         yield "The site has no test results for this model.\n"
     yield "## Limits\n"
     yield "- Results hold for this site's images. Another scanner, stain or population can differ."
-    yield "- Every image gets one of the classes above, even one that shows none of them."
+    yield "- Every image gets an answer, even one that shows something else altogether."
     yield "- The weights derive from patients' images. Sharing them is a disclosure to be approved."
 
 
-def _scores(after: Results) -> Iterator[str]:
-    yield f"On {after['images']:,} test images of this site, in percent.\n"
+def _scores(after: Results, scoring: Scoring) -> Iterator[str]:
+    units = scoring.units[1]
+    yield f"On {after[units]:,} test {units} of this site, in percent.\n"
     yield "| Score | Value | 95% interval |\n|---|---|---|"
-    for key, title in _SCORES.items():
+    for key in (key for key in scoring.titles if after.get(key) is not None):
         interval = " to ".join(map(_percent, after["intervals"].get(key) or ()))
-        yield f"| {title} | {_percent(after[key])} | {interval} |"
-    yield "\n| Class | Images | Precision | Sensitivity | F1 |\n|---|---|---|---|---|"
+        yield f"| {scoring.titles[key]} | {_percent(after[key])} | {interval} |"
+    yield f"\n| Class | {units.title()} | Precision | Sensitivity | F1 |\n|---|---|---|---|---|"
     for name, scores in after["classes"].items():
         figures = " | ".join(_percent(scores[key]) for key in ("precision", "sensitivity", "f1"))
-        yield f"| {_text(name)} | {scores['images']} | {figures} |"
+        yield f"| {_text(name)} | {scores[units]} | {figures} |"
     yield ""
 
 

@@ -7,6 +7,7 @@ from threading import Lock
 from PIL import Image
 from pydantic import BaseModel, Field
 
+from tada.adaptation.task import task_for
 from tada.data.reading import read_rows, read_to_predict
 from tada.data.slides.slide import is_whole_slide
 from tada.runtime.errors import TadaError
@@ -91,6 +92,8 @@ class Service:
         limit, instead = "Only a classifier can be served", "Use `tada-client predict`."
         version = self._models.in_use()
         model = current_classifier(self._folder, self._config.device, limit, instead)
+        if self._targets != Targets() and not task_for(task := model.package.info.task).one_label:
+            raise TadaError(f"--positive and --error are for classified images, not {task}.")
         self._thresholds = self._targets.thresholds(model, self._config, self._folder)
         model.predict([Image.new("RGB", (8, 8))])  # The first image takes longest.
         self._model, self._number, self._loaded = model, version and version.number, stamp

@@ -107,7 +107,7 @@ class Comparison:
 
     def _answers(self) -> list[tuple[str, str]]:
         """The old and the new class of each image, for a task that gives an image one class."""
-        if not isinstance(self.new, Predictions):
+        if not (isinstance(self.new, Predictions) and self.new.exclusive):
             return []
         keys = {name: class_key(name) for name in ("", *self.old.classes, *self.new.classes)}
         pairs = zip(self.old.labels, self.new.labels, strict=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tada.adaptation.state import State
 from tada.adaptation.task import task_for
-from tada.data import Sample, read_samples
+from tada.data import Sample
 from tada.data.stated import unknown_names
 from tada.data.taxonomy import Taxonomy, class_key
 from tada.federation.ending import Ending
@@ -51,12 +51,8 @@ class Site:
     def samples(self, package: Package) -> list[Sample]:
         if package.digest not in self._samples:
             known, scale = package.taxonomy.known, package.preprocessing.scale
-            samples = read_samples(
-                self.config,
-                known=known,
-                scale=scale,
-                site=self.folder,
-                masks=task_for(package.info.task).masks,
+            samples = task_for(package.info.task).read(
+                self.config, known=known, scale=scale, site=self.folder
             )
             self._samples = {package.digest: scored_by_leaves(samples, package.taxonomy)}
         return self._samples[package.digest]

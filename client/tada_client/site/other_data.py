@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tada.adaptation.task import task_for
-from tada.data import DataSettings, Sample, read_samples
+from tada.data import DataSettings, Sample
 from tada.data.copies import clashing_copies
 from tada.data.images.depth import recorded_levels
 from tada.data.taxonomy import class_key
@@ -48,12 +48,11 @@ def read_for(
     model: "SiteModel", settings: DataSettings, config: SiteConfig, folder: Path
 ) -> list[Sample]:
     """The data with its labels, spelled and tiled as the model has it."""
-    return read_samples(
+    return task_for(model.package.info.task).read(
         settings,
         known=(*model.package.taxonomy.known, *model.classes),
         scale=model.preprocessing.scale,
         site=folder if is_own(config, settings.data) else None,
-        masks=task_for(model.package.info.task).masks,
     )
 
 

@@ -9,10 +9,9 @@ from pathlib import Path
 
 import httpx
 
-from tada.adaptation.task import task_for
+from tada.adaptation.task import survey_for, task_for
 from tada.data.feature_files import is_feature_file
 from tada.data.kinds import CONTACT_SHEET
-from tada.data.survey import survey
 from tada.federation.trust import Identity
 from tada.federation.trust.identity import CERTIFICATE, KEY, not_joined
 from tada.package.file import Package
@@ -76,8 +75,9 @@ def _data(site: Site) -> Verdicts:
     package = site.package_path(plan.package) if plan else None
     loaded = Package.load(package) if package and package.exists() else None
     known = loaded.taxonomy.known if loaded else ()
-    masks = task_for(plan.recipe.task).masks if plan else None
-    found = survey(site.config, known=known, site=site.folder, decode=True, masks=masks)
+    task = plan.recipe.task if plan else None
+    masks = task and task_for(task).masks
+    found = survey_for(task, site.config, known=known, site=site.folder, decode=True)
     yield Grade.OK, "\n".join(found.lines())
     sheet = site.folder / CONTACT_SHEET
     scale = loaded.preprocessing.scale if loaded else USUAL_SCALE

@@ -46,13 +46,13 @@ def prepare(
     authority = Authority.load(folder)
 
     from tada.adaptation.task import task_for
-    from tada.data import DataSettings, read_samples
+    from tada.data import DataSettings
     from tada.tasks.preparing import prepare as prepare_package
 
     samples = None
     if data is not None:
         source = validate(DataSettings, {"data": data}, reading or (), place="--read")
-        samples = read_samples(source, scale=config.model.scale, masks=task_for(config.task).masks)
+        samples = task_for(config.task).read(source, scale=config.model.scale)
     with exclusive(folder):
         package = prepare_package(
             samples, config.recipe(), folder / PACKAGE, cache=config.cache, device=config.device
@@ -196,6 +196,8 @@ def _show_rounds(progress: Status) -> None:
     titles = {"accuracy": "Accuracy", "macro_f1": "Macro-F1"}
     if any(record.binary_pq is not None for record in progress.history):
         titles = {"binary_pq": "Binary PQ", "mf1": "mF1"}
+    if any(record.auc is not None for record in progress.history):
+        titles = {"auc": "AUC", "macro_f1": "Macro-F1"}
     table = _table("Round", "Sites", *titles.values(), "Note")
     for record in progress.history:
         scores = ("-" if (x := getattr(record, name)) is None else f"{x:.1f}" for name in titles)

@@ -20,6 +20,7 @@ class RoundStatus(BaseModel):
     note: str
     accuracy: float | None = None
     macro_f1: float | None = None
+    auc: float | None = None
     mf1: float | None = None
     binary_pq: float | None = None
 

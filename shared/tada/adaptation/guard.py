@@ -24,9 +24,9 @@ def choose(site: Site, candidates: Sequence[Candidate]) -> tuple[Candidate, Deci
     if len(truth) < LEAST_LABELS or (truth.sum(0) > 1).sum() < 2 or len(pool.folds()) < 2:
         need = f"{LEAST_LABELS} labels at the site, of at least two classes and two patients"
         return first, Decision(first.name, f"{first.reason} Checking this needs {need}.")
-    answers = _held_out(site, candidates)
-    right = {name: (found == truth).all(1).float() for name, found in answers.items()}
-    scores = {name: _macro_f1(found, truth) for name, found in answers.items()}
+    judged = {name: site.head.judge(z, pool) for name, z in _held_out(site, candidates).items()}
+    right = {name: rows for name, (rows, _) in judged.items()}
+    scores = {name: round(score, 1) for name, (_, score) in judged.items()}
     evidence = f"On {len(truth):,} held-out labels"
     if better := [c for c in candidates if _leads(right[c.name], right[first.name])]:
         best = max(better, key=lambda candidate: scores[candidate.name])
@@ -37,27 +37,21 @@ def choose(site: Site, candidates: Sequence[Candidate]) -> tuple[Candidate, Deci
 
 
 def _held_out(site: Site, candidates: Sequence[Candidate]) -> dict[str, Tensor]:
-    """Each candidate's answer to each labelled row, when made without that patient's labels.
+    """Each candidate's logits for each labelled row, when made without that patient's labels.
 
     Only classes with labels here compete, since only they can be checked.
     """
     pool = site.pool
-    answers = {candidate.name: torch.zeros_like(pool.labels) for candidate in candidates}
+    logits = {candidate.name: torch.zeros_like(pool.labels) for candidate in candidates}
     for fold in pool.folds():
         blind = site.hiding(fold)
         for candidate in candidates:
             state = candidate.refit(blind) if candidate.refit else candidate.state
-            logits = site.logits(state.weights, pool.labelled_classes)[fold]
-            answers[candidate.name][fold] = site.head.answers(logits)
-    return {name: found[pool.labelled] for name, found in answers.items()}
+            logits[candidate.name][fold] = site.logits(state.weights, pool.labelled_classes)[fold]
+    return logits
 
 
 def _leads(right: Tensor, other: Tensor) -> bool:
-    """A sign test, in its normal approximation, on the rows where two models differ."""
+    """A paired test in its normal approximation: the sign test, where a row is right or wrong."""
     lead = right - other
-    return bool(lead.sum() > CLEAR_LEAD * lead.abs().sum().sqrt())
-
-
-def _macro_f1(answers: Tensor, truth: Tensor) -> float:
-    f1 = 2 * (answers * truth).sum(0) / (answers + truth).sum(0).clamp(min=1)
-    return round(100 * float(f1[truth.any(0)].mean()), 1)
+    return bool(lead.sum() > CLEAR_LEAD * lead.norm())

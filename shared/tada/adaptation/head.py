@@ -30,6 +30,15 @@ class Head:
         """``(rows, classes)``: 1 at each class that is predicted, and 0 elsewhere."""
         return hard(logits)
 
+    def judge(self, logits: Tensor, pool: Pool) -> tuple[Tensor, float]:
+        """For the guard: how right each labelled row's logits are, and a score in percent.
+
+        Here, 1 or 0 and the macro-F1.
+        """
+        answers, truth = self.answers(logits[pool.labelled]), pool.labels[pool.labelled]
+        f1 = 2 * (answers * truth).sum(0) / (answers + truth).sum(0).clamp(min=1)
+        return (answers == truth).all(1).float(), 100 * float(f1[truth.any(0)].mean())
+
     def losses(self, logits: Tensor, allowed: Tensor) -> Tensor:
         """Each row's cross-entropy. A label that names a split class is met by any of its parts."""
         return -logits.log_softmax(1).masked_fill(~allowed, EXCLUDED).logsumexp(1)

@@ -96,7 +96,7 @@ class Learner:
     @torch.no_grad()
     def predict(self, state: State) -> Any:
         """What the shared model says, at least about the samples that are scored."""
-        shared = self._typed(self._own, state)
+        shared = self._method.shared_model(self._own, self._typed(self._own, state))
         shared = replace(shared, weights=shared.weights | self._own.local_weights)
         decision = Decision("adapted", "This is the shared model.")
         return self.data.predict(self._model(shared, decision))

@@ -130,6 +130,10 @@ class Method(Generic[SiteT, StateT]):
         """
         raise NotImplementedError
 
+    def shared_model(self, site: SiteT, state: StateT) -> MethodState:
+        """The model that ``state`` stands for without the site's labels. Each round scores it."""
+        return state
+
     def possible(self, site: SiteT, state: MethodState) -> Tensor:
         """``(classes,)``: those that a model may predict, which some site or the source taught."""
         return (state.labelled | site.roles.untaught(state.labelled)) & site.present

@@ -4,15 +4,17 @@ Reading a config imports this module and the task's class, so neither loads PyTo
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from tada.adaptation.state import NOISY_SUMS, NoisySums, State
-from tada.data.sample import Sample
+from tada.data.reading import read_samples
+from tada.data.sample import Sample, Scale
 from tada.data.settings import DataSettings
+from tada.data.survey import Survey, survey
 from tada.package.file import Arrays, Package
 from tada.recipe import METHODS, TASKS, Recipe
 from tada.runtime.errors import TadaError
@@ -34,7 +36,7 @@ class Task(ABC):
         defaults: Where the task departs from the defaults of the recipe's other keys.
         masks: Whether images are annotated by masks, in place of a label each.
         one_label: Whether an image has one feature vector and one class. Dealing out a labelled
-            set and the audit need that.
+            set, the audit, the labelling page and ``predict``'s thresholds need that.
         parts: What each part of a package is that only this task has.
     """
 
@@ -49,8 +51,33 @@ class Task(ABC):
         """Those of the recipe's settings that the task cannot honour."""
         return []
 
+    def methods(self) -> "Mapping[str, type[Method[Any, Any]]]":
+        """The task's own methods. Without any, it has the installed ones."""
+        return {}
+
     def method(self, name: str) -> "type[Method[Any, Any]]":
-        return METHODS[name]
+        if (own := self.methods()) and name not in own:
+            raise TadaError(f"method: {name} is not among this task's methods: {', '.join(own)}.")
+        return own[name] if own else METHODS[name]
+
+    def read(
+        self,
+        settings: DataSettings,
+        *,
+        known: Iterable[str] = (),
+        scale: Scale | None = None,
+        site: Path | None = None,
+    ) -> list[Sample]:
+        """A party's data with its labels, as :func:`read_samples` has the arguments."""
+        return read_samples(settings, known=known, scale=scale, site=site, masks=self.masks)
+
+    def survey(self, settings: DataSettings, **options: Any) -> Survey:
+        """What ``init`` and ``check`` say about the data, with the options of :func:`survey`."""
+        return survey(settings, masks=self.masks, **options)
+
+    def recognises(self, settings: DataSettings) -> bool:
+        """Whether the data is in a form that only this task can read."""
+        return False
 
     @abstractmethod
     def prepare(
@@ -73,12 +100,18 @@ class Task(ABC):
     def predict_files(
         self, model: Any, data: DataSettings, out: Path, inputs: Sequence[Path], counts_only: bool
     ) -> None:
-        """``tada-client predict``, for a model that is no ``Classifier``. It spares ``inputs``."""
+        """``tada-client predict``, for a task without ``one_label``. It spares ``inputs``."""
         raise NotImplementedError
 
 
 def task_for(name: str) -> Task:
     return TASKS[name]()
+
+
+def survey_for(task: str | None, settings: DataSettings, **options: Any) -> Survey:
+    """A site learns the task from its first run. Until then, the form of its data decides."""
+    task = task or next((n for n in TASKS.names() if task_for(n).recognises(settings)), None)
+    return task_for(task).survey(settings, **options) if task else survey(settings, **options)
 
 
 def scoring_for(task: str) -> Scoring:

@@ -181,7 +181,10 @@ def _doubt(label: str, train: Collection[str], classes: Collection[str]) -> str:
     findings = {class_key(part.strip("[]'\" ")) for part in re.split(r"[,;+&/]", key)}
     alone = all((part in train or part in classes) and not part.isdecimal() for part in findings)
     if _LIST.search(key) or (len(findings) > 1 and all(findings) and alone):
-        return f"lists several findings, and an image has one class. Keep one. {_AS_CLASS}"
+        return (
+            "lists several findings, and an image has one class. Keep one, or join them by | for "
+            f"`task: multilabel`. {_AS_CLASS}"
+        )
     if _DATE.fullmatch(key):
         return (
             "is a date, which a spreadsheet makes of a label such as 1-2. Format the column as "

@@ -75,6 +75,13 @@ def survey(
     masks = masks or any(row.masks for row in rows)
     drawn = {row.path: row.annotations for row in rows if row.annotations}
     samples = as_samples(rows, settings, known=tuple(known), site=site, masks=masks)
+    return surveyed(samples, settings, drawn, decode=decode)
+
+
+def surveyed(
+    samples: Sequence[Sample], settings: DataSettings, drawn: dict[Path, Path], *, decode: bool
+) -> Survey:
+    """:func:`survey` of samples that are read already, and of the annotations named for them."""
     slides, warnings, unreadable = 0, [], []
     with progress("Checking images", len(samples)) as advance:
         for sample in samples:

@@ -6,7 +6,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from tada.report import charts, first_screen
 from tada.report.feature_map import FeatureMap
@@ -68,7 +68,7 @@ def _site_curves(sites: Mapping[str, Results], scoring: Scoring) -> charts.Chart
 
 
 _templates = Environment(
-    loader=PackageLoader("tada.report"),
+    loader=ChoiceLoader([PackageLoader("tada.report"), PackageLoader("tada.tasks", "")]),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,

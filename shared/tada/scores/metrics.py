@@ -89,6 +89,10 @@ class Answers:
         readable = self.probabilities.any(axis=1)
         return np.where(readable, self.probabilities.argmax(axis=1), len(self.classes))
 
+    def against_rest(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each image is of one class, and its probability of that."""
+        return self.truth == index, self.probabilities[:, index]
+
     def confusion(self) -> np.ndarray:
         """``(classes, classes + 1)``: true by predicted, with unreadable images last."""
         return _confusion(self.truth, self.guesses, len(self.classes))
@@ -189,10 +193,10 @@ def roc_curve(answers: Answers, index: int) -> np.ndarray | None:
     """
     from sklearn import metrics  # Reading a config imports this module, and must stay quick.
 
-    positive = answers.truth == index
+    positive, scores = answers.against_rest(index)
     if positive.all() or not positive.any():
         return None
-    return 100 * np.stack(metrics.roc_curve(positive, answers.probabilities[:, index])[:2])
+    return 100 * np.stack(metrics.roc_curve(positive, scores)[:2])
 
 
 def class_aucs(answers: Answers) -> np.ndarray:

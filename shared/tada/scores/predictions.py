@@ -1,8 +1,9 @@
 """What a model says about images."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -16,7 +17,10 @@ class Predictions:
         uncertainty: From 0 to 1.
         review: Whether a person should look at the image.
         unfamiliar: Whether the image is unlike those that the model knows.
+        exclusive: Whether each label is one of ``classes``.
     """
+
+    exclusive: ClassVar[bool] = True
 
     classes: tuple[str, ...]
     probabilities: np.ndarray
@@ -34,10 +38,10 @@ class Predictions:
         best = zip(self.probabilities.argmax(axis=1), np.isnan(self.confidence), strict=True)
         return ["" if unreadable else self.classes[index] for index, unreadable in best]
 
-    def rows(self, index: Sequence[int] | np.ndarray) -> "Predictions":
+    def rows(self, index: Sequence[int] | np.ndarray) -> Self:
         """The predictions at the given positions."""
         index = np.asarray(index, int)
-        return Predictions(self.classes, *(array[index] for array in self._arrays))
+        return self._with(array[index] for array in self._arrays)
 
     @classmethod
     def joined(cls, parts: Iterable["Predictions"]) -> "Predictions":
@@ -55,7 +59,11 @@ class Predictions:
             np.frombuffer(buffer, like.dtype).reshape(-1, *like.shape[1:])
             for buffer, like in zip(buffers, first._arrays, strict=True)
         )
-        return cls(first.classes, *arrays)
+        return first._with(arrays)
+
+    def _with(self, arrays: Iterable[np.ndarray]) -> Self:
+        names = "probabilities", "uncertainty", "review", "unfamiliar"
+        return replace(self, **dict(zip(names, arrays, strict=True)))  # type: ignore[arg-type]
 
     @property
     def _arrays(self) -> tuple[np.ndarray, ...]:

@@ -24,7 +24,8 @@ class Scoring(ABC):
     columns are the predicted classes, and then any other answer.
 
     Attributes:
-        template: The file in ``report/templates`` with the parts of a report that differ by task.
+        template: The file with the parts of a report that differ by task, in ``report/templates``
+            or, as ``FOLDER/NAME``, under ``tasks``.
         kept: The type in which a site keeps a model's answers to its test images.
         units: What is counted: one, and several.
         main: The score that models are compared by.

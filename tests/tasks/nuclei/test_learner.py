@@ -264,7 +264,7 @@ def test_differential_privacy_and_another_task_are_refused(world):
 
 @pytest.mark.parametrize("key", ["method=shot", "training.depth=all", "package.epsilon=1"])
 def test_settings_that_nuclei_lack_are_refused(key):
-    with pytest.raises(TadaError, match="not available with `task: nuclei`"):
+    with pytest.raises(TadaError, match=r"not available with `task: nuclei`|not among"):
         validate(Recipe, {"task": "nuclei"}, [key], place="test")
 
 

@@ -121,7 +121,7 @@ class Table:
 
     def rows(self) -> Iterator[tuple[str, list[str]]]:
         """The place and the cells of each row below the header, but for repeats of the header."""
-        name, path = self.path.name, self._by_name(["path"])["path"]
+        name, path = self.path.name, self.by_name(["path"])["path"]
         for number, cells in islice(enumerate(self._grid(), 1), self._number, None):
             if len(cells) <= path or cells[path].lstrip("\ufeff") != self.header[path]:
                 yield f"{name}, row {number}", cells
@@ -129,14 +129,14 @@ class Table:
     def column(self, name: str) -> int:
         """The column with this heading, or else with this role."""
         if name in USUAL_NAMES and name not in map(_key, self.header):
-            for index in self._by_name([name]).values():
+            for index in self.by_name([name]).values():
                 return index
         return self._headed(name)
 
     def columns(self, *, masks: bool, labels: bool) -> Columns:
         """The columns by their names, and the split and one-hot labels also by what they hold."""
         roles = [role for role in USUAL_NAMES if labels or role not in ("label", "split")]
-        single, given = self._by_name([*roles, *(MASK_NAMES if masks else ())]), self._given
+        single, given = self.by_name([*roles, *(MASK_NAMES if masks else ())]), self._given
         if masks and "instances" not in single:
             self._refuse_unread_masks()
         one_hot = list(map(self._headed, given["label"])) if len(given.get("label", ())) > 1 else []
@@ -182,7 +182,7 @@ class Table:
             raise TadaError(f'{self.path} has {count} "{name}". Its columns: {names}.')
         return matches[0]
 
-    def _by_name(self, roles: list[str]) -> dict[str, int]:
+    def by_name(self, roles: list[str]) -> dict[str, int]:
         given = self._given
         columns = {r: self._headed(given[r][0]) for r in roles if len(given.get(r, ())) == 1}
         taken = {_key(name) for names in given.values() for name in names}

@@ -32,6 +32,7 @@ def describe(model: Classifier) -> dict[str, Any]:
         "classes": list(model.classes),
         "output": "probabilities: float32 (batch, classes)",
         "review_below": model.calibration.review_below,
+        **model.described(),
     }
     if not (info := model.package.info).reads_images:
         return answer | info.arguments | {"input": "features: float32 (batch, width)"}

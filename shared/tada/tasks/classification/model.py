@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -81,7 +81,7 @@ class Classifier(SiteModel):
 
     def answerer(
         self, samples: Sequence[Sample], cache: Path, notes: list[str]
-    ) -> Callable[[Sequence[int]], Answers]:
+    ) -> Callable[[Sequence[int]], Any]:
         adapted, predictions = self.examine(samples, cache)
         if unreadable := adapted.features.unreadable:
             if len(unreadable) == len(samples):
@@ -89,7 +89,15 @@ class Classifier(SiteModel):
             first = samples[min(unreadable)].name
             count = counted(len(unreadable), "unreadable image")
             notes.append(f"Counted as wrong: {count}, such as {first}.")
-        return lambda rows: Answers.of([samples[row] for row in rows], predictions.rows(rows))
+        return lambda rows: self.answers([samples[row] for row in rows], predictions.rows(rows))
+
+    def answers(self, samples: Sequence[Sample], predictions: Predictions) -> Any:
+        """What the task's scoring keeps of these predictions."""
+        return Answers.of(samples, predictions)
+
+    def described(self) -> dict[str, Any]:
+        """For an export: how the output is read, in words under ``reading``, and any figures."""
+        return {"reading": "The output is a probability for each class, and the highest one wins."}
 
     @staticmethod
     def write_tables(

@@ -1,6 +1,6 @@
 """The task ``nuclei``."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,6 @@ from tada.data.sample import Sample
 from tada.data.settings import DataSettings
 from tada.package.file import Arrays, Package
 from tada.recipe import Recipe
-from tada.runtime.errors import TadaError
 from tada.tasks.nuclei.scoring import NUCLEI
 from tada.tasks.nuclei.source_weights import source_weights
 
@@ -55,15 +54,10 @@ class NucleiTask(Task):
         }
         return [key for key in given if given[key]]
 
-    def method(self, name: str) -> "type[Method[Any, Any]]":
+    def methods(self) -> "Mapping[str, type[Method[Any, Any]]]":
         from tada.tasks.nuclei.methods import METHODS
 
-        if name not in METHODS:
-            raise TadaError(
-                f"method: {name} is not available with `task: nuclei`. Its methods are: "
-                f"{', '.join(METHODS)}."
-            )
-        return METHODS[name]
+        return METHODS
 
     def prepare(
         self, samples: Sequence[Sample] | None, recipe: Recipe, cache: Path, device: str
