@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import imagecodecs
 import numpy as np
 from PIL import Image
 
@@ -147,6 +146,8 @@ def is_available(syntax: str) -> bool:
 
 def decode_frame(frame: bytes, runner: Any) -> bytes:
     """The samples of a JPEG or JPEG-LS frame, pixel by pixel, in their own colour space."""
+    import imagecodecs
+
     if b"\xff\xd9" not in frame[-64:] and not frame.rstrip(b"\0").endswith(b"\xff\xd9"):
         raise ValueError("the compressed image is cut short")
     shape = runner.rows, runner.columns, runner.samples_per_pixel

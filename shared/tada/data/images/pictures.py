@@ -4,7 +4,6 @@ import math
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-import imagecodecs
 import numpy as np
 from PIL import Image, ImageOps
 from PIL.ExifTags import Base
@@ -43,6 +42,8 @@ def read(path: Path, side: int | None = None) -> Image.Image | np.ndarray:
             if _is_stack(image):
                 raise UnreadableImage(path, tiff.SEVERAL_PLANES)
             if _is_deep_png(head):
+                import imagecodecs
+
                 orientation = image.getexif().get(Base.Orientation, 1)
                 return _upright(imagecodecs.png_decode(path.read_bytes()), orientation)
             if side:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import TINY
+from devices.tour import tour
 
 from tada.adaptation.learner import Learner
 from tada.adaptation.network import encoder_of
@@ -19,11 +20,10 @@ from tada.encoders.device import pick_device
 from tada.encoders.embedding import embed, features_of
 from tada.federation.updates import aggregate
 from tada.package.file import Package
-from tada.recipe import Recipe
+from tada.recipe import TASKS, Recipe
 from tada.tasks.classification import export
 from tada.tasks.classification.model import Classifier
 from tada.tasks.preparing import prepare
-from tada_sim.run import simulate
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -100,6 +100,27 @@ def tiles():
 
 def test_auto_picks_cuda():
     assert pick_device("auto") == torch.device("cuda:0")
+
+
+def test_every_task_and_method_runs(tmp_path):
+    assert {task for task, *_ in tour(tmp_path, "cuda")} == set(TASKS.names())
+
+
+def test_training_fits_itself_into_little_memory(data, tmp_path, capsys):
+    settings = {"model": LONG_VIT, "method": "tada", "training": {"depth": "all", "steps": 2}}
+    _, state, (*_, learner) = prepared(data, tmp_path, "cuda", **settings)
+    torch.cuda.reset_peak_memory_stats()
+    expected = learner.train(state, 2).deltas["adapter/shift"]
+    at_rest, peak = torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated()
+    torch.cuda.empty_cache()
+    room = torch.cuda.memory_reserved() + 0.6 * (peak - at_rest)
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    try:
+        found = learner.train(state, 2).deltas["adapter/shift"]
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert "ran out of memory" in capsys.readouterr().err
+    assert np.corrcoef(found, expected)[0, 1] > 0.9
 
 
 @pytest.mark.parametrize("model", [MODEL, RESNET], ids=["vit", "resnet"])
@@ -202,6 +223,9 @@ def test_a_private_package_is_prepared(data, tmp_path):
 
 def test_private_sites_federate(tmp_path):
     pytest.importorskip("opacus")
+    pytest.importorskip("flwr")
+    from tada_sim.run import simulate
+
     sites = [
         {"name": name, "data": f"{name}.csv", "classes": [synthetic.NEW_CLASS]}
         for name in synthetic.SITE_STAINS
