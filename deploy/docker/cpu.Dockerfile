@@ -1,14 +1,17 @@
 # From the repository's root: docker build -f deploy/docker/cpu.Dockerfile -t tada:cpu .
 FROM python:3.11-slim-bookworm AS build
 WORKDIR /src
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml requirements.lock README.md LICENSE ./
 COPY shared shared
 COPY client client
 COPY server server
 COPY sim sim
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 RUN python -m venv /opt/tada \
-    && /opt/tada/bin/pip install --no-cache-dir \
-    --extra-index-url https://download.pytorch.org/whl/cpu ".[dicom,slides,hdf5,onnx,dp]"
+    && /opt/tada/bin/pip install --no-cache-dir --constraint requirements.lock \
+    --index-url "$TORCH_INDEX" --no-deps torch torchvision \
+    && /opt/tada/bin/pip install --no-cache-dir --constraint requirements.lock \
+    ".[dicom,slides,hdf5,onnx,dp]"
 
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/tada /opt/tada

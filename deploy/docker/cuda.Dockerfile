@@ -2,13 +2,18 @@
 # PyPI's PyTorch brings the CUDA libraries. The host needs the driver and NVIDIA's container toolkit.
 FROM python:3.11-slim-bookworm AS build
 WORKDIR /src
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml requirements.lock README.md LICENSE ./
 COPY shared shared
 COPY client client
 COPY server server
 COPY sim sim
+# An older card or driver needs another build of PyTorch: see docs/gpu.md.
+ARG TORCH_INDEX=https://pypi.org/simple
 RUN python -m venv /opt/tada \
-    && /opt/tada/bin/pip install --no-cache-dir ".[dicom,slides,hdf5,onnx,dp]"
+    && /opt/tada/bin/pip install --no-cache-dir --constraint requirements.lock \
+    --index-url "$TORCH_INDEX" --no-deps torch torchvision \
+    && /opt/tada/bin/pip install --no-cache-dir --constraint requirements.lock \
+    ".[dicom,slides,hdf5,onnx,dp]"
 
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/tada /opt/tada
