@@ -18,7 +18,7 @@ $(READY): pyproject.toml $(LOCK)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 ifneq ($(TORCH_INDEX),)
 	$(PIP) --index-url $(TORCH_INDEX) --no-deps --retries 0 --timeout 10 torch torchvision \
-		|| echo "No PyTorch from $(TORCH_INDEX). Taking it from pip's own index."
+		2>/dev/null || echo "No PyTorch from $(TORCH_INDEX). Taking it from pip's own index."
 endif
 	$(PIP) --editable ".[all,dev]"
 	touch $@

@@ -8,6 +8,8 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from tada.federation.trust import Registry
+from tada.report.coordinator import describe_total
+from tada.report.results import RESULTS
 from tada.runtime.errors import TadaError
 from tada.runtime.logs import log_to
 from tada.runtime.settings import load_settings
@@ -16,6 +18,8 @@ from tada_server.commands.running import set_up_run
 from tada_server.config import CoordinatorConfig
 from tada_server.rounds.federation import Federation
 from tada_server.transport.stock import SiteGrid
+
+_log = logging.getLogger("tada_server")
 
 app = ServerApp()
 
@@ -36,3 +40,6 @@ def _main(grid: Grid, context: Context) -> None:
         with exclusive(folder):
             sites = SiteGrid(grid, Registry(folder), context.run_id)
             Federation(folder, config, cast(Grid, sites)).run()
+        for line in describe_total(RESULTS.read_json(folder / "results.json")):
+            _log.info("%s", line)
+        _log.info("The run's results are in %s.", folder)

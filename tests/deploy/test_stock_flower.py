@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import sys
 import tomllib
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +12,7 @@ import psutil
 import pytest
 from conftest import TINY
 from deploy.federation import BIN, Federation, free_port, has_ended, server, wait_until
-from flwr.app import Context, Message, RecordDict
+from flwr.app import Context, Error, Message, RecordDict
 from flwr.supercore.object_ref import load_app
 
 from tada.data.synthetic import NEW_CLASS, write_scenario
@@ -20,6 +21,7 @@ from tada.federation.trust.identity import AUTHORITY, CERTIFICATE, KEY
 from tada.runtime.supervision import is_running
 from tada_client.outgoing.ledger import read_ledger
 from tada_client.site.folder import Site
+from tada_client.transport.stock import SOCKET
 from tada_server.rounds.checkpoint import Checkpoint
 from tada_server.rounds.status import read_status
 from tada_server.transport import stock
@@ -31,8 +33,9 @@ SITES = ("site-1", "site-3")
 """The first has labels of the new class, and the second none."""
 
 
-@pytest.fixture
-def federation(tmp_path):
+@pytest.fixture(scope="module")
+def federation(tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("stock")
     write_scenario(data := tmp_path / "data", TINY, train=12, test=10, size=32)
     settings = f"model={TINY['model']}", "rounds=1", f"classes=[{NEW_CLASS}]"
     with Federation(tmp_path, *settings, "privacy.min_sites=2") as federation:
@@ -65,11 +68,24 @@ def node(config, node_id=None):
     return answer
 
 
+def crashing_once(answer):
+    """Flower replies with an error of its own for a ClientApp that was killed."""
+    errors = [Error(code=8)]
+
+    def crashing(message, context):
+        if errors and message.metadata.message_type == "query":
+            return Message(errors.pop(), reply_to=message)
+        return answer(message, context)
+
+    return crashing
+
+
 def test_the_two_apps_complete_a_masked_run(federation, monkeypatch):
     monkeypatch.setattr(stock, "POLL_SECONDS", 0)
     monkeypatch.setattr("tada_server.stock_flower.log_to", lambda path: None)
     nodes = {f"node for {name}": node(federation.config(name)) for name in SITES}
     first = federation.config(SITES[0])
+    nodes["node for site-3"] = crashing_once(nodes["node for site-3"])
     strangers = {"no site": node(None), "a replayed introduction": node(first, node_id=2)}
     grid = LocalGrid(nodes | strangers)
     enter_run()
@@ -80,6 +96,20 @@ def test_the_two_apps_complete_a_masked_run(federation, monkeypatch):
     app = load_app(FLOWER["components"]["serverapp"], ImportError)
     app(grid, Context(1, 1, {}, RecordDict(), settings))
     assert_complete(federation)
+
+
+def test_a_worker_is_private_and_ends_with_its_node(federation):
+    config = federation.config(SITES[0])
+    (address := config.parent / SOCKET).unlink(missing_ok=True)
+    node = federation.start("sleep", "600").process
+    module = "tada_client.transport.stock_worker"
+    worker = federation.start(sys.executable, "-m", module, config, node.pid)
+    wait_until(address.exists, worker.output)
+    assert address.parent.stat().st_mode & 0o077 == 0
+    assert is_running(config.parent)
+    node.kill()
+    node.wait()
+    worker.ends_with(1)
 
 
 def test_a_nodes_error_stays_at_the_node(tmp_path, caplog):
