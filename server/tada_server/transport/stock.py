@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from flwr.app import Message, MessageType, RecordDict
+from flwr.app.message import make_message
 from flwr.serverapp import Grid
 
 from tada.federation import messages as m
@@ -32,7 +33,6 @@ class SiteGrid:
 
     def __init__(self, grid: Grid, registry: Registry, run: int) -> None:
         self._grid, self._registry, self._run = grid, registry, run
-        self._sent: dict[str, Message] = {}
         self._questions: dict[str, int] = {}
         self._ask_at: dict[int, float] = {}
         self._sites: dict[int, str] = {}
@@ -65,14 +65,11 @@ class SiteGrid:
             _log.warning("Node %d is no enrolled site, and is left out. Its log may say why.", node)
             self._ask_at[node] = time.monotonic() + ASK_AGAIN_SECONDS
 
-    def push_messages(self, messages: list[Message]) -> Iterable[str]:
-        sent = dict(zip(self._grid.push_messages(messages), messages, strict=True))
-        self._sent |= sent
-        return list(sent)
+    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
+        return self._grid.push_messages(messages)
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
         """Flower answers for a node that has gone with an error. Such a site is asked again."""
+        failed = content_of(encode(m.Failed(cause="error")))
         for reply in self._grid.pull_messages(message_ids):
-            request = self._sent.pop(reply.metadata.reply_to_message_id)
-            failed = content_of(encode(m.Failed(cause="error")))
-            yield Message(failed, reply_to=request) if reply.has_error() else reply
+            yield make_message(reply.metadata, failed) if reply.has_error() else reply
