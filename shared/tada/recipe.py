@@ -1,5 +1,9 @@
 """The settings that a whole federation shares: the model, the method and its training."""
 
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -9,6 +13,8 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -22,6 +28,8 @@ METHODS = Registry("method", "tada.adaptation.methods")
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
+Activation = Literal["relu", "leaky-relu", "gelu", "silu", "hardswish", "tanh", "none"]
+
 
 class ModelSettings(Settings):
     """The source model that ``prepare`` builds."""
@@ -31,6 +39,9 @@ class ModelSettings(Settings):
     pretrained: bool = True
     checkpoint: ConfigPath | None = None
     classes: tuple[str, ...] = ()
+    keep_head: bool = True
+    activation: Activation | None = None
+    ship_weights: bool = True
     size: Annotated[int, Field(ge=16, le=1024)] | None = None
     taps: tuple[NonNegativeInt, ...] | None = None
     centred: bool | None = None
@@ -38,13 +49,49 @@ class ModelSettings(Settings):
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     mpp: PositiveFloat | None = None
 
+    @field_validator("backbone")
+    @classmethod
+    def _folder_beside_config(cls, name: str, info: ValidationInfo) -> str:
+        source, _, place = name.partition(":")
+        if source not in ("local-dir", "transformers") or not info.context:
+            return name
+        folder = (info.context["folder"] / os.path.expanduser(place)).absolute()  # noqa: PTH111
+        is_folder = source == "local-dir" or place.startswith((".", "~")) or folder.is_dir()
+        return f"{source}:{folder}" if is_folder else name
+
+    @field_validator("arguments")
+    @classmethod
+    def _typed(cls, given: Any) -> Any:
+        """A config's values come as text, and no setting says what type these have."""
+        if isinstance(given, dict):
+            return {key: cls._typed(value) for key, value in given.items()}
+        if isinstance(given, list):
+            return [cls._typed(value) for value in given]
+        with suppress(TypeError, ValueError):
+            return json.loads({"True": "true", "False": "false", "None": "null"}.get(given, given))
+        return given
+
     @model_validator(mode="after")
     def _check_checkpoint(self) -> Self:
-        if self.checkpoint and len(self.classes) < 2:
-            raise ValueError("a checkpoint needs `classes`: its class names, in the model's order")
         if self.checkpoint and self.centred:
             raise ValueError("a checkpoint's head reads the whole image, so leave out `centred`")
         return self
+
+    @property
+    def local_weights(self) -> Path | None:
+        """The checkpoint, or the folder that ``backbone`` names."""
+        return self.checkpoint or self._folder
+
+    @property
+    def public_name(self) -> str:
+        """``backbone`` as sites are told it: a folder without the path to it."""
+        source = self.backbone.partition(":")[0]
+        return f"{source}:{self._folder.name}" if self._folder else self.backbone
+
+    @property
+    def _folder(self) -> Path | None:
+        place = Path(self.backbone.partition(":")[2])
+        return place if place.is_absolute() else None
 
     @property
     def scale(self) -> Scale:
@@ -178,6 +225,11 @@ class Recipe(Settings):
         task = TASKS[self.task]()
         for key in task.unfit(self):
             raise ValueError(f"{key} is not available with `task: {self.task}`")
+        if not self.model.ship_weights and self.training.depth != "head":
+            raise ValueError(
+                "rounds would pass on the weights that training.depth tunes, against "
+                "`model.ship_weights: false`. Set `training.depth: head`"
+            )
         validate(task.Options, self.task_options, place="task_options")
         if self.method != "auto" or self.method_options:
             task.method(self.method)(self)
@@ -194,5 +246,6 @@ class Recipe(Settings):
 
     def for_sites(self) -> "Recipe":
         """The recipe that sites are sent, without the coordinator's paths."""
-        model = self.model.model_copy(update={"checkpoint": None})
+        public = {"checkpoint": None, "backbone": self.model.public_name}
+        model = self.model.model_copy(update=public)
         return self.recipe().model_copy(update={"model": model})

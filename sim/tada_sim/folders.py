@@ -113,7 +113,7 @@ def _check_prepared(scenario: Scenario, package: Package) -> None:
         "taxonomy": scenario.taxonomy and set(scenario.taxonomy.values()) != set(parts),
         "package.epsilon": scenario.package.epsilon not in (None, package.info.epsilon),
         "model.backbone": "backbone" in model.model_fields_set
-        and model.backbone != package.info.backbone,
+        and model.public_name != package.info.backbone,
         "model.size": model.size not in (None, package.preprocessing.size),
     }
     if scenario.task != package.info.task:
@@ -128,6 +128,8 @@ def _check_prepared(scenario: Scenario, package: Package) -> None:
 def _site_config(scenario: Scenario, site: SiteSettings, cache: Path) -> str:
     own = site.model_dump(mode="json", exclude_unset=True)
     privacy = scenario.privacy.model_dump(mode="json", exclude_unset=True) | own.get("privacy", {})
+    if not scenario.model.ship_weights and scenario.model.local_weights:
+        own.setdefault("weights", str(scenario.model.local_weights))
     config = {"name": site.name, **own, "device": scenario.device, "cache": str(cache)}
     return yaml.safe_dump(config | {"privacy": privacy}, sort_keys=False, allow_unicode=True)
 

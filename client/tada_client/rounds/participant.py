@@ -224,7 +224,7 @@ class Participant:
         package = Package.load(path)
         if package.digest != self._plan.package:
             raise Fault("package", f"{path} was changed. Delete it, and start the site again.")
-        return Training(self._site, package, self._plan, self.privacy)
+        return Training(self._site, self._site.whole(package), self._plan, self.privacy)
 
 
 @contextmanager

@@ -20,6 +20,8 @@ class SiteSettings(DataSettings):
     """Classes that this site never sees."""
     class_mix: ClassMix = {}
     """The share that this site expects of each class."""
+    weights: ConfigPath | None = None
+    """This site's copy of a model whose weights the package only names."""
     privacy: Privacy = Privacy()
 
 

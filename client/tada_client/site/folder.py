@@ -46,7 +46,15 @@ class Site:
         digest = Package.load(path).digest
         with replacing(self.package_path(digest)) as draft:
             copyfile(path, draft)
-        return Package.load(self.package_path(digest))
+        return self.whole(Package.load(self.package_path(digest)))
+
+    def whole(self, package: Package) -> Package:
+        """A package of this site, with any weights that it only names from the site's own copy."""
+        if package.is_whole:
+            return package
+        from tada.package.own_weights import with_own_weights
+
+        return with_own_weights(self.package_path(package.digest), self.config.weights)
 
     def samples(self, package: Package) -> list[Sample]:
         if package.digest not in self._samples:

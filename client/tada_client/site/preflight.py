@@ -40,7 +40,12 @@ Verdicts = Iterator[tuple[Grade, str]]
 
 def examine(site: Site) -> Iterator[tuple[str, Grade, str]]:
     """Topic, grade and explanation. Each of the last four topics needs the one before it."""
-    for topic, check in [("data", _data), ("device", _device), ("disk", _disk)]:
+    for topic, check in [
+        ("data", _data),
+        ("weights", _weights),
+        ("device", _device),
+        ("disk", _disk),
+    ]:
         yield from _graded(topic, check, site)
     if not (site.folder / CERTIFICATE).exists():
         yield "certificate", Grade.WARNING, not_joined(site.folder)
@@ -117,6 +122,22 @@ def _data(site: Site) -> Verdicts:
     shared = policy.names()[0] if known else None
     for notice in sharing_notice(site.config, shared):
         yield Grade.OK, notice
+
+
+def _weights(site: Site) -> Verdicts:
+    """Nothing is said of the usual package, which holds its own."""
+    from tada.encoders.checkpoint import read_tensors
+    from tada.package.own_weights import verified_weights
+
+    plan, copy = Membership.load(site.folder).plan, site.config.weights
+    if plan and (path := site.package_path(plan.package)).exists():
+        package = Package.load(path)
+        if package.info.named_weights and (copy or not package.is_whole):
+            count = counted(len(verified_weights(package, copy)), "tensor")
+            yield Grade.OK, f"{copy} is the source's {package.info.backbone}, in all {count}"
+    elif copy:
+        count = counted(len(read_tensors(copy)), "tensor")
+        yield Grade.WARNING, f"{copy} holds {count}. They can be verified once the package is here."
 
 
 def _device(site: Site) -> Verdicts:

@@ -40,8 +40,11 @@ def inspect(
         if tensors or len(shapes) <= _MOST_LISTED:
             for name, shape in shapes.items():
                 console.print(f"  {part}/{name}  {' x '.join(map(str, shape)) or 1}")
+    if named := package.info.named_weights:
+        console.print(f"\nOf {counted(len(named), 'tensor')} of the backbone it has only digests.")
     console.print("\nheader:")
-    # The blocks only group the backbone's tensor names.
-    header = package.info.model_dump(mode="json", exclude=None if tensors else {"blocks"})
+    # These two only list the backbone's tensors.
+    lists = {"blocks", "named_weights"}
+    header = package.info.model_dump(mode="json", exclude=None if tensors else lists)
     for key, value in header.items():
         console.print(f"  {key}: {json.dumps(value, ensure_ascii=False)}")

@@ -1,9 +1,12 @@
 """An encoder: a backbone with its preprocessing, as a function from pixels to one vector."""
 
 import hashlib
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import groupby
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,13 +14,16 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from tada.encoders.anatomy import Anatomy, Stages
 from tada.encoders.batches import Batches
 from tada.encoders.centre import close_up
+from tada.encoders.checkpoint import load_into
 from tada.encoders.device import mixed_precision, pick_device, takes_bfloat16
 from tada.encoders.int8 import Int8Session
-from tada.encoders.layers import recording, watch
+from tada.encoders.layers import first_tensor, pool, recording, usual_taps, watch, watch_input
 from tada.encoders.preprocessing import Preprocessing
 from tada.encoders.spec import EncoderSpec
+from tada.encoders.trained_head import HIDDEN, Hidden, find_head
 from tada.recipe import ModelSettings
 from tada.runtime.errors import TadaError
 from tada.runtime.registry import Registry
@@ -28,7 +34,7 @@ CPU_BATCH, GPU_BATCH = 16, 128
 
 BFLOAT16, INT8 = "bfloat16", "int8"
 
-_KEYED = {"loader", "arguments", "options", "layers"}
+_KEYED = {"loader", "arguments", "options", "layers", "classifier", "hidden"}
 
 _FILLS = {"kaiming_uniform_", "uniform_", "normal_", "erfinv_", "mul_", "add_", "clamp_"}
 """What PyTorch and timm initialise weights with."""
@@ -42,6 +48,7 @@ class Encoder(nn.Module):
 
     Attributes:
         usual: The ``size``, ``mean`` and ``std`` where the config gives none.
+        reads_middle_layers: Whether they are among the features even with no checkpoint.
         arithmetic: Names a way to compute the features that gives other values than the usual one.
     """
 
@@ -50,6 +57,7 @@ class Encoder(nn.Module):
         "mean": (0.485, 0.456, 0.406),
         "std": (0.229, 0.224, 0.225),
     }
+    reads_middle_layers: ClassVar[bool] = False
     arithmetic = ""
 
     mean: Tensor
@@ -57,6 +65,8 @@ class Encoder(nn.Module):
 
     def __init__(self, spec: EncoderSpec, model: nn.Module) -> None:
         super().__init__()
+        if spec.hidden:
+            model.add_module(HIDDEN, Hidden(spec.hidden))
         self.model: Any = model.eval().requires_grad_(False)
         self.spec, self.preprocessing = spec, spec.preprocessing
         for name in ("mean", "std"):
@@ -64,6 +74,8 @@ class Encoder(nn.Module):
             self.register_buffer(name, values.view(3, 1, 1), persistent=False)
         for name in spec.layers:
             watch(model, name, centred=spec.centred)
+        if spec.classifier:
+            watch_input(model, spec.classifier)
 
     @classmethod
     def build(cls, spec: EncoderSpec, *, pretrained: bool) -> nn.Module:
@@ -74,11 +86,58 @@ class Encoder(nn.Module):
     def at_source(
         cls, loader: str, settings: ModelSettings, source_size: int | None
     ) -> tuple[Self, dict[str, Tensor] | None]:
-        """The encoder that the config asks for and, if it names a checkpoint, its linear head."""
-        if settings.checkpoint or settings.taps:
-            raise TadaError(f'model.backbone: "{loader}" takes neither `checkpoint` nor `taps`.')
-        spec = cls.describe(loader, settings, source_size, cls.usual)
-        return cls(spec, cls.build(spec, pretrained=settings.pretrained)), None
+        """The encoder that the config asks for and, if the model was trained with one, its head."""
+        name = settings.public_name
+        with _blaming(settings):
+            settings = cls.settled(settings)
+            spec = cls.specify(loader, settings, source_size)
+            model = cls.build(spec, pretrained=settings.pretrained and not settings.checkpoint)
+            described = f"{name} at {spec.preprocessing.size} pixels"
+            rest = load_into(model, settings.checkpoint, described) if settings.checkpoint else {}
+            plain = cls(spec, model)
+            anatomy = Anatomy(model, plain.pooled, torch.cat([plain.blank(), plain.blank() + 1]))
+        classifier, head = find_head(model, anatomy, rest, settings, whole=plain.has_classifier)
+        parts = {"backbone": name, "classifier": classifier, "hidden": head.hidden if head else ()}
+        parts |= plain.tapped(settings, anatomy, head=bool(head))
+        encoder = cls(spec.model_copy(update=parts), model)
+        if head and head.hidden:
+            model.get_submodule(HIDDEN).load_state_dict(head.tensors)
+        return encoder, head.per_class(encoder.width) if head else None
+
+    @classmethod
+    def settled(cls, settings: ModelSettings) -> ModelSettings:
+        """The settings, with whatever the loader reads from the model's own files."""
+        return settings
+
+    @classmethod
+    def specify(cls, loader: str, settings: ModelSettings, source_size: int | None) -> EncoderSpec:
+        """All that :meth:`build` needs."""
+        return cls.describe(loader, settings, source_size, cls.usual)
+
+    @classmethod
+    def downloaded(cls, settings: ModelSettings) -> Path | None:
+        """The file or folder that the pretrained weights came from, if the loader knows it."""
+        return None
+
+    @property
+    def has_classifier(self) -> bool:
+        """Whether the model may end in a linear layer that gives logits, and no features."""
+        return False
+
+    def stages(self, anatomy: Anatomy) -> Stages:
+        return anatomy.stages()
+
+    def tapped(self, settings: ModelSettings, anatomy: Anatomy, *, head: bool) -> dict[str, Any]:
+        """The fields of the spec that add middle layers to the features.
+
+        Of a CNN's last three stages, the last is already what the model's own features are made of.
+        """
+        if not (head or self.reads_middle_layers or settings.taps):
+            return {}
+        names, transformer = self.stages(anatomy)
+        taps = chosen_taps(settings, len(names), transformer=transformer, stages=3)
+        taps = taps[:-1] if settings.taps is None and not transformer else taps
+        return {"layers": tuple(names[tap] for tap in taps)}
 
     @staticmethod
     def describe(
@@ -136,13 +195,25 @@ class Encoder(nn.Module):
         return digest.hexdigest()[:32]
 
     def blocks(self) -> tuple[tuple[str, ...], ...]:
-        """The parameters' names, block by block from the input, for ``training.depth``."""
-        names = (name for name, _ in self.model.named_parameters())
-        return tuple(tuple(block) for _, block in groupby(names, lambda n: n.partition(".")[0]))
+        """The parameters' names, block by block from the input, for ``training.depth``.
+
+        A final norm goes with the last block.
+        """
+        blocks = [tuple(names) for names in self.grouped()]
+        if len(blocks) > 1 and all(self.model.get_parameter(n).ndim == 1 for n in blocks[-1]):
+            blocks[-2:] = [blocks[-2] + blocks[-1]]
+        return tuple(blocks)
+
+    def grouped(self) -> Iterator[Iterable[str]]:
+        """The parameters' names, by their start: up to the first number, or the first dot."""
+        classifier = f"{self.spec.classifier}."
+        names = (n for n, _ in self.model.named_parameters() if not n.startswith(classifier))
+        starts = groupby(names, lambda name: re.findall(r"^(?:.*?\d(?=\.)|[^.]*)", name)[0])
+        return (block for _, block in starts)
 
     def pooled(self, images: Tensor) -> Tensor:
         """``(images, width)``, from normalised pixels."""
-        return self.model(images)
+        return pool(first_tensor(self.model(images)))
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """From pixels between 0 and 1 to what :meth:`forward` takes."""
@@ -166,33 +237,107 @@ class Encoder(nn.Module):
         return features.unflatten(0, (len(views), -1)).mean(0)
 
     def _features(self, images: Tensor) -> Tensor:
-        with recording() as middle:
-            last = self.pooled(images).float()
-        return torch.cat([*(middle[name] for name in self.spec.layers), last], 1)
+        with recording() as recorded:
+            last = self.pooled(images)
+        last = recorded[self.spec.classifier] if self.spec.classifier else last
+        last = getattr(self.model, HIDDEN).layers(last) if self.spec.hidden else last
+        return torch.cat([*(recorded[name] for name in self.spec.layers), last.float()], 1)
 
     @cached_property
     def _int8(self) -> Int8Session:
         return Int8Session(self.eval(), self.blank())
 
 
+class WholeModel(Encoder):
+    """Any module from normalised images to logits, probabilities, features, maps or tokens."""
+
+    usual = Encoder.usual | {"size": 224}
+    reads_middle_layers = True
+
+    @property
+    def has_classifier(self) -> bool:
+        return True
+
+
+def loader_named(name: str) -> type[Encoder]:
+    """A plug-in may also be a module's class, or a function that makes the module."""
+    found = ENCODERS[name]
+    if isinstance(found, type) and issubclass(found, Encoder):
+        return found
+
+    class PlugIn(WholeModel):
+        @classmethod
+        def build(cls, spec: EncoderSpec, *, pretrained: bool) -> nn.Module:
+            return found(**spec.arguments)
+
+    return PlugIn
+
+
+def chosen_taps(
+    settings: ModelSettings, blocks: int, *, transformer: bool, stages: int = 2
+) -> tuple[int, ...]:
+    if settings.taps is None:
+        return usual_taps(blocks, transformer=transformer, stages=stages)
+    if max(settings.taps, default=-1) >= blocks:
+        raise TadaError(
+            f"model.taps: {settings.public_name} has only the blocks 0 to {blocks - 1}."
+        )
+    return tuple(sorted(set(settings.taps)))
+
+
 def source_encoder(
     settings: ModelSettings, source_size: int | None, seed: int
 ) -> tuple[Encoder, dict[str, Tensor] | None]:
     """:meth:`Encoder.at_source`, by the loader that a name such as ``LOADER:NAME`` starts with."""
-    prefix = settings.backbone.partition(":")[0]
-    loader = prefix if prefix in ENCODERS.names() else "timm"
+    loader = _loader_of(settings)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        return ENCODERS[loader].at_source(loader, settings, source_size)
+        return loader_named(loader).at_source(loader, settings, source_size)
+
+
+def original_weights(settings: ModelSettings) -> Path | None:
+    """The file or folder that :func:`source_encoder` took the weights from, if that is known."""
+    with _blaming(settings):
+        return settings.local_weights or loader_named(_loader_of(settings)).downloaded(settings)
 
 
 def load_encoder(spec: EncoderSpec, weights: Mapping[str, np.ndarray], device: str) -> Encoder:
     """The encoder of a package, which names its loader and holds no code."""
-    loader = ENCODERS[spec.loader]
+    loader = loader_named(spec.loader)
+    if spec.named_weights.keys() - weights.keys():
+        raise spec.lacks_weights()
     with _Uninitialised():
         encoder = loader(spec, loader.build(spec, pretrained=False))
-    encoder.model.load_state_dict({k: torch.from_numpy(a) for k, a in weights.items()}, assign=True)
+    tensors = {name: torch.from_numpy(array) for name, array in weights.items()}
+    try:
+        encoder.model.load_state_dict(tensors, assign=True)
+    except RuntimeError as error:
+        raise TadaError(
+            f'The package does not fit {spec.backbone} as "{spec.loader}" builds it here. Install '
+            f"the source's version of that library.\n{str(error).splitlines()[1].strip()[:300]}"
+        ) from error
     return encoder.requires_grad_(False).on(device)
+
+
+def _loader_of(settings: ModelSettings) -> str:
+    prefix = settings.backbone.partition(":")[0]
+    return prefix if prefix in ENCODERS.names() else "timm"
+
+
+@contextmanager
+def _blaming(settings: ModelSettings) -> Iterator[None]:
+    """The hub's client, and the libraries that build and run a model, raise many kinds of error."""
+    try:
+        yield
+    except TadaError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:300]
+        raise TadaError(
+            f'model.backbone: "{settings.backbone}" could not be loaded and run '
+            f"({type(error).__name__}: {cause}). Check the name, model.arguments and model.size; "
+            "for a model on huggingface.co, also the connection and `hf auth login`."
+        ) from error
 
 
 class _Uninitialised(TorchFunctionMode):

@@ -33,9 +33,25 @@ def watch(model: nn.Module, name: str, *, centred: bool) -> None:
     model.get_submodule(name).register_forward_hook(partial(_record, name, centred))
 
 
+def watch_input(model: nn.Module, name: str) -> None:
+    """Have what a layer reads recorded."""
+    model.get_submodule(name).register_forward_pre_hook(partial(_record_input, name))
+
+
+def first_tensor(output: Any) -> Any:
+    """Of a module's output, which may also be a tuple or a dictionary."""
+    output = list(output.values()) if isinstance(output, dict) else output
+    return first_tensor(output[0]) if isinstance(output, tuple | list) and output else output
+
+
+def _record_input(name: str, layer: nn.Module, inputs: Any) -> None:
+    if (recorded := _RECORDED.get()) is not None:
+        recorded[name] = inputs[0]
+
+
 def _record(name: str, centred: bool, layer: nn.Module, inputs: Any, output: Any) -> None:
     if (recorded := _RECORDED.get()) is not None:  # Pooled now: a later layer may work in place.
-        recorded[name] = pool(output if isinstance(output, Tensor) else output[0], centred=centred)
+        recorded[name] = pool(first_tensor(output), centred=centred)
 
 
 def pool(output: Tensor, *, centred: bool = False) -> Tensor:
@@ -45,8 +61,8 @@ def pool(output: Tensor, *, centred: bool = False) -> Tensor:
     square are taken to come first, with the class token before any registers.
     """
     output = output.float()
-    if output.ndim == 2:
-        return output
+    if output.ndim < 3:
+        return output if output.ndim == 2 else output[:, None]
     if output.ndim == 3:
         tokens, side = F.layer_norm(output, output.shape[2:]), math.isqrt(output.shape[1])
         patches = tokens[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))

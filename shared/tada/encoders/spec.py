@@ -1,12 +1,17 @@
 """All that a site needs, besides the weights, to rebuild an encoder."""
 
-from typing import Any
+from typing import Any, Literal
 
 from tada.encoders.preprocessing import Preprocessing
+from tada.recipe import Activation
+from tada.runtime.errors import TadaError
 from tada.runtime.settings import Settings
 
 IMPORTED = "features"
 """The loader that reads features from files."""
+
+HiddenLayer = tuple[Literal["linear", "batch-norm", "layer-norm"] | Activation, int, int]
+"""Its kind, and the number of its inputs and outputs."""
 
 
 class EncoderSpec(Settings):
@@ -17,6 +22,9 @@ class EncoderSpec(Settings):
         backbone: The architecture, as the config names it.
         arguments: For the model's constructor, as JSON.
         options: Whatever else the loader needs, as JSON.
+        named_weights: The digest of each tensor that the package leaves to the site's own copy.
+        classifier: The model's linear layer whose input is the last layer's features, if any.
+        hidden: The layers of a trained head before its last, which the features pass through.
         layers: The modules whose pooled outputs come before the last layer's features.
         taps: The blocks whose outputs are the features; none for the model's own last layer.
         centred: Average with a second pass on a close-up of the middle, and pool mostly over it.
@@ -26,6 +34,9 @@ class EncoderSpec(Settings):
     backbone: str
     arguments: dict[str, Any] = {}
     options: dict[str, Any] = {}
+    named_weights: dict[str, str] = {}
+    classifier: str | None = None
+    hidden: tuple[HiddenLayer, ...] = ()
     layers: tuple[str, ...] = ()
     taps: tuple[int, ...] = ()
     centred: bool = False
@@ -34,3 +45,9 @@ class EncoderSpec(Settings):
     @property
     def reads_images(self) -> bool:
         return self.loader != IMPORTED
+
+    def lacks_weights(self) -> TadaError:
+        return TadaError(
+            f"The package does not hold the weights of {self.backbone}, which may not be passed "
+            "on. Get your own copy, and give its file or folder as `weights:` in the site's config."
+        )

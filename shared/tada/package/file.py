@@ -16,10 +16,11 @@ from tada.runtime.files import DamagedFile, Format, digest_of
 from tada.runtime.settings import validate
 
 FORMAT = Format("package", 1)
+OWN_WEIGHTS = Format("own weights", 1)
 
 Arrays = dict[str, np.ndarray]
 
-_LOADED: "WeakValueDictionary[str, Package]" = WeakValueDictionary()
+_LOADED: "WeakValueDictionary[tuple[str, bool], Package]" = WeakValueDictionary()
 """By digest, so that the simulated sites of one process hold one copy between them."""
 
 NO_LIMIT = 1e30
@@ -54,6 +55,10 @@ class PackageInfo(EncoderSpec):
     notes: tuple[str, ...] = ()
 
 
+def own_weights_path(package: Path, digest: str) -> Path:
+    return package.parent / "own-weights" / f"{digest}.safetensors"
+
+
 @dataclass(frozen=True)
 class Package:
     """A loaded package. ``digest`` is the SHA-256 of its file, and its name everywhere."""
@@ -64,11 +69,15 @@ class Package:
 
     @classmethod
     def load(cls, path: Path) -> "Package":
+        """With the weights that it only names, if a verified copy has been kept beside it."""
         digest = digest_of(path)
-        if (package := _LOADED.get(digest)) is None:
+        key = digest, (own := own_weights_path(path, digest)).exists()
+        if (package := _LOADED.get(key)) is None:
             arrays, fields = FORMAT.read_arrays(path)
+            if own.exists():
+                arrays |= {f"backbone/{k}": v for k, v in OWN_WEIGHTS.read_arrays(own)[0].items()}
             package = cls(validate(PackageInfo, fields, place=str(path)), arrays, digest)
-        return _LOADED.setdefault(digest, package)
+        return _LOADED.setdefault(key, package)
 
     @classmethod
     def under(cls, model: Path, packages: Path, digest: str) -> "Package":
@@ -84,6 +93,10 @@ class Package:
     def write(cls, path: Path, info: PackageInfo, arrays: Mapping[str, np.ndarray]) -> "Package":
         FORMAT.write_arrays(path, arrays, info.model_dump(mode="json"))
         return cls.load(path)
+
+    @property
+    def is_whole(self) -> bool:
+        return all(f"backbone/{name}" in self.arrays for name in self.info.named_weights)
 
     @property
     def taxonomy(self) -> Taxonomy:

@@ -19,6 +19,8 @@ def preparing_settings(recipe: Recipe, *, given: bool = False) -> dict[str, Any]
     values |= {f"{name}.{key}": v for name, keys in sections.items() for key, v in keys.items()}
     if values.get("model.checkpoint"):  # The folder may have moved.
         values["model.checkpoint"] = Path(values["model.checkpoint"]).name
+    if "model.backbone" in values:
+        values["model.backbone"] = recipe.model.public_name
     return {key: value for key, value in values.items() if key not in _ALSO_AT_SITES}
 
 

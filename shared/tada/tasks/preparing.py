@@ -7,7 +7,9 @@ import torch
 
 from tada.adaptation.task import task_for
 from tada.data.sample import Sample
+from tada.encoders.encoder import original_weights
 from tada.package.file import Package
+from tada.package.own_weights import withhold_weights
 from tada.recipe import Recipe
 
 
@@ -21,4 +23,7 @@ def prepare(
     device: str = "auto",
 ) -> Package:
     """Write the package to ``out``, from the training rows of ``samples`` or from a checkpoint."""
-    return task_for(recipe.task).prepare(samples, recipe, cache, device).write(out, recipe)
+    contents = task_for(recipe.task).prepare(samples, recipe, cache, device)
+    if not recipe.model.ship_weights:
+        withhold_weights(contents, original_weights(recipe.model))
+    return contents.write(out, recipe)

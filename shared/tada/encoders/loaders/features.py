@@ -32,7 +32,7 @@ class ImportedFeatures(Encoder):
                 f'model.backbone is "{IMPORTED}", and the source has no labelled .h5 or .npy '
                 "file of features that can be read."
             )
-        return super().at_source(loader, settings, source_size)
+        return cls(cls.specify(loader, settings, source_size), nn.Identity()), None
 
     def blank(self) -> Tensor:
         return self.mean.new_zeros(1, self.spec.arguments["width"])

@@ -1,25 +1,37 @@
-"""timm's own models, from the model hub or as the user's trained checkpoint."""
+"""timm's models: by name, from the model hub (``hf-hub:``) or from a folder (``local-dir:``)."""
 
+import json
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import timm
 import torch
-from timm.models import VisionTransformer
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from timm.models import Eva, VisionTransformer
 from torch import Tensor, nn
 
+from tada.encoders.anatomy import Anatomy, Stages
 from tada.encoders.centre import central_mean
-from tada.encoders.encoder import Encoder
-from tada.encoders.layers import usual_taps
+from tada.encoders.encoder import Encoder, chosen_taps
+from tada.encoders.layers import pool
 from tada.encoders.spec import EncoderSpec
+from tada.encoders.trained_head import holds_head
 from tada.recipe import ModelSettings
+from tada.runtime.console import notices
 from tada.runtime.errors import TadaError, did_you_mean
 
 TRIED_IN_BFLOAT16 = "vit_small_patch16_224"
 
+_OF_THE_FACTORY = ("pretrained", "checkpoint_path", "cache_dir", "features_only", "device", "dtype")
+"""No arguments of an architecture. Some would have a site read a file or an address."""
+
 
 class TimmEncoder(Encoder):
-    """Pooled outputs of the blocks named by ``taps``, or without taps the model's last layer."""
+    """Pooled outputs of the blocks named by ``taps``, or without taps the model's last layer.
+
+    Its ``options`` may name the ``architecture``, and ask an EVA for its ``class_token``.
+    """
 
     def __init__(self, spec: EncoderSpec, model: Any) -> None:
         if spec.taps:
@@ -28,26 +40,68 @@ class TimmEncoder(Encoder):
 
     @classmethod
     def build(cls, spec: EncoderSpec, *, pretrained: bool) -> nn.Module:
-        return create_model(
-            spec.backbone, spec.preprocessing.size, pretrained=pretrained, classes=0
-        )
+        architecture = spec.options.get("architecture", spec.backbone)
+        arguments = {key: _argument(key, value) for key, value in spec.arguments.items()}
+        if default_config(architecture).fixed_input_size:
+            arguments["img_size"] = spec.preprocessing.size
+        name = spec.backbone if pretrained else architecture
+        return timm.create_model(name, pretrained=pretrained, **arguments | {"num_classes": 0})
 
     @classmethod
-    def at_source(
-        cls, loader: str, settings: ModelSettings, source_size: int | None
-    ) -> tuple[Self, dict[str, Tensor] | None]:
-        """A checkpoint keeps the size that it was made for."""
-        config = default_config(settings.backbone)
-        size = config.input_size[-1] if settings.checkpoint else cls.usual["size"]
-        usual = {"size": size, "mean": config.mean, "std": config.std}
+    def settled(cls, settings: ModelSettings) -> ModelSettings:
+        """A published model with a head for the config's classes is a checkpoint."""
+        if ":" not in settings.backbone or settings.checkpoint:
+            return settings
+        config = _published(settings.backbone)
+        if holds_head(settings, config.get("num_classes") or 0, config.get("label_names") or ()):
+            return settings.model_copy(update={"checkpoint": _weights(settings.backbone)})
+        return settings
+
+    @classmethod
+    def specify(cls, loader: str, settings: ModelSettings, source_size: int | None) -> EncoderSpec:
+        """Only a model that timm knows by name is run smaller than it was made, for speed."""
+        published = _published(settings.backbone) if ":" in settings.backbone else {}
+        architecture = published.get("architecture", settings.backbone)
+        config = default_config(architecture).to_dict() | published
+        arguments = config.get("model_args", {}) | settings.arguments
+        own = arguments.pop("img_size", config["input_size"][-1])
+        usual = {"size": own[-1] if isinstance(own, list) else own}
+        usual |= {"mean": config["mean"], "std": config["std"]}
+        patch = _patch_size(architecture, arguments)
+        if not (published or settings.checkpoint) and settings.ship_weights:
+            usual["size"] = -(-cls.usual["size"] // patch) * patch
+        if settings.size and settings.size % patch and not settings.checkpoint:
+            notices.print(
+                f"Warning: {architecture} leaves out the last {settings.size % patch} pixels of "
+                f"{settings.size}. Make model.size a multiple of {patch}."
+            )
+        options = {"architecture": architecture} if published else {}
         spec = cls.describe(loader, settings, source_size, usual)
-        if settings.checkpoint:
-            model, head = _trained(settings, settings.checkpoint, spec.preprocessing.size)
-            encoder = cls(spec.model_copy(update={"layers": _middle(model, settings)}), model)
-            unread = encoder.width - head["weight"].shape[1]
-            return encoder, head | {"weight": nn.functional.pad(head["weight"], (unread, 0))}
-        model = _pretrained(settings, spec.preprocessing.size)
-        return cls(spec.model_copy(update={"taps": _taps(model, settings)}), model), None
+        return spec.model_copy(update={"arguments": arguments, "options": options})
+
+    @classmethod
+    def downloaded(cls, settings: ModelSettings) -> Path | None:
+        if ":" in settings.backbone:
+            return _weights(settings.backbone)
+        repository = default_config(settings.backbone).hf_hub_id
+        return _weights(f"hf-hub:{repository}") if repository else None
+
+    def stages(self, anatomy: Anatomy) -> Stages:
+        names = [stage["module"] for stage in getattr(self.model, "feature_info", ())]
+        if not names or set(names) - dict(self.model.named_modules()).keys():
+            return anatomy.stages()
+        return Stages(names, isinstance(self.model, VisionTransformer | Eva))
+
+    def tapped(self, settings: ModelSettings, anatomy: Anatomy, *, head: bool) -> dict[str, Any]:
+        """Without a head to feed, the blocks after the last tap are dropped."""
+        if head:
+            return super().tapped(settings, anatomy, head=head)
+        if not hasattr(self.model, "prune_intermediate_layers"):
+            return {}
+        transformer = isinstance(self.model, VisionTransformer | Eva)
+        taps = chosen_taps(settings, len(self.model.feature_info), transformer=transformer)
+        eva = isinstance(self.model, Eva) and self.model.cls_token is not None
+        return {"taps": taps, "options": self.spec.options | ({"class_token": True} if eva else {})}
 
     @property
     def suits_bfloat16(self) -> bool:
@@ -55,25 +109,22 @@ class TimmEncoder(Encoder):
             bool(self.spec.taps) and self.model.pretrained_cfg["architecture"] == TRIED_IN_BFLOAT16
         )
 
-    def blocks(self) -> tuple[tuple[str, ...], ...]:
-        """The parameters' names, block by block. A final norm goes with the last block."""
+    def grouped(self) -> Iterator[Iterable[str]]:
         groups = timm.models.group_parameters(self.model, self.model.group_matcher())
-        blocks = [tuple(names) for _, names in sorted(groups.items())]
-        if len(blocks) > 1 and all(self.model.get_parameter(n).ndim == 1 for n in blocks[-1]):
-            blocks[-2:] = [blocks[-2] + blocks[-1]]
-        return tuple(blocks)
+        return (names for _, names in sorted(groups.items()))
 
     def pooled(self, images: Tensor) -> Tensor:
         return torch.cat(self._pooled(images), 1)
 
     def _pooled(self, images: Tensor) -> list[Tensor]:
+        model = self.model
         if not self.spec.taps:
-            return [self.model.forward_head(self.model.forward_features(images), pre_logits=True)]
+            return [pool(model.forward_head(model.forward_features(images), pre_logits=True))]
         options: dict[str, Any] = {"indices": list(self.spec.taps), "intermediates_only": True}
-        if not isinstance(self.model, VisionTransformer) or not self.model.has_class_token:
-            maps = self.model.forward_intermediates(images, **options)
-            return [self._mean(features) for features in maps]
-        tokens: Any = self.model.forward_intermediates(
+        is_vit = isinstance(model, VisionTransformer) and model.has_class_token
+        if not (is_vit or self.spec.options.get("class_token")):
+            return [self._mean(maps) for maps in model.forward_intermediates(images, **options)]
+        tokens: Any = model.forward_intermediates(
             images, norm=True, return_prefix_tokens=True, **options
         )
         return [x for patches, prefix in tokens for x in (prefix[:, 0], self._mean(patches))]
@@ -84,6 +135,11 @@ class TimmEncoder(Encoder):
 
 def default_config(name: str) -> Any:
     """timm's defaults for one of its own models. Names that reach a hub or a folder are refused."""
+    if "/" in name and ":" not in name:
+        raise TadaError(
+            f'model.backbone: "{name}" is not a timm model. Write hf-hub:{name} or '
+            f"local-dir:{name} for one in timm's format, or transformers:{name}."
+        )
     if ":" in name or not timm.is_model(name):
         hint = did_you_mean(name, timm.list_models())
         raise TadaError(f'model.backbone: "{name}" is not a timm model.{hint}')
@@ -94,69 +150,52 @@ def default_config(name: str) -> Any:
         raise TadaError(f'model.backbone: timm has no weights "{name}".{hint}') from error
 
 
-def create_model(name: str, size: int, *, pretrained: bool, classes: int) -> Any:
-    """A timm model for images of ``size`` pixels, with a classifier if ``classes`` is not 0."""
-    sizing: dict[str, Any] = {"img_size": size} if default_config(name).fixed_input_size else {}
-    return timm.create_model(name, pretrained=pretrained, num_classes=classes, **sizing)
+def _argument(key: str, value: Any) -> Any:
+    """Layers such as ``mlp_layer: SwiGLUPacked`` are looked up among timm's and PyTorch's."""
+    if key.startswith(_OF_THE_FACTORY):
+        raise TadaError(f'model.arguments: "{key}" is no argument of an architecture.')
+    if not (key.endswith("_layer") and isinstance(value, str)):
+        return value
+    name = value.rpartition(".")[2]
+    layer = getattr(timm.layers, name, None) or getattr(nn, name, None)
+    kind = getattr(layer, "func", layer)
+    return layer if isinstance(kind, type) and issubclass(kind, nn.Module) else value
 
 
-def _pretrained(settings: ModelSettings, size: int) -> Any:
-    try:
-        return create_model(settings.backbone, size, pretrained=settings.pretrained, classes=0)
-    except TadaError:
-        raise
-    except Exception as error:  # the hub's client and timm raise many kinds
+def _patch_size(architecture: str, arguments: dict[str, Any]) -> int:
+    stated = arguments.get("patch_size") or architecture.partition("_patch")[2].partition("_")[0]
+    return int(stated) if str(stated).isdecimal() else 1
+
+
+def _published(name: str) -> dict[str, Any]:
+    """The ``config.json`` of a model on the hub or in a folder, with its ``pretrained_cfg``."""
+    source, _, place = name.partition(":")
+    if source not in ("hf-hub", "local-dir"):
         raise TadaError(
-            f'model.backbone: could not get "{settings.backbone}" from huggingface.co at '
-            f"{size} pixels ({str(error).splitlines()[0]}). Check the name and the connection."
-        ) from error
-
-
-def _taps(model: Any, settings: ModelSettings) -> tuple[int, ...]:
-    if not hasattr(model, "prune_intermediate_layers"):
-        return ()
-    blocks = len(model.feature_info)
-    if settings.taps is None:
-        return usual_taps(blocks, transformer=isinstance(model, VisionTransformer))
-    if max(settings.taps, default=0) >= blocks:
-        raise TadaError(f"model.taps: {settings.backbone} has only the blocks 0 to {blocks - 1}.")
-    return tuple(sorted(set(settings.taps)))
-
-
-def _middle(model: Any, settings: ModelSettings) -> tuple[str, ...]:
-    """A CNN's last stage is left out: the head's own features are made of it."""
-    names = [stage["module"] for stage in getattr(model, "feature_info", ())]
-    transformer = isinstance(model, VisionTransformer)
-    taps = usual_taps(len(names), transformer=transformer, stages=3)[: None if transformer else -1]
-    taps = taps if settings.taps is None else _taps(model, settings)
-    return tuple(names[tap] for tap in taps if names[tap] in dict(model.named_modules()))
-
-
-def _trained(settings: ModelSettings, path: Path, size: int) -> tuple[Any, dict[str, Tensor]]:
-    if not path.is_file():
-        raise TadaError(f"model.checkpoint: {path} does not exist.")
-    try:
-        weights = timm.models.load_state_dict(str(path), weights_only=True)
-    except Exception as error:  # torch.load raises whatever its unpickler meets
+            f'model.backbone: no encoder "{source}" is installed. A name may start with hf-hub:, '
+            "local-dir:, transformers: or torchvision:."
+        )
+    path = Path(place, "config.json") if source == "local-dir" else _from_hub(place, "config.json")
+    config = json.loads(path.read_bytes())
+    if "architecture" not in config:
         raise TadaError(
-            f"model.checkpoint: {path} is not a plain state dict. Save the model with "
-            "`torch.save(model.state_dict(), path)`, or as safetensors."
-        ) from error
-    model = create_model(settings.backbone, size, pretrained=False, classes=len(settings.classes))
-    try:
-        model.load_state_dict(weights)
-    except RuntimeError as error:
-        raise TadaError(
-            f"model.checkpoint: {path} does not fit {settings.backbone} with "
-            f"{len(settings.classes)} classes at {size} pixels. Check model.backbone, "
-            f"model.classes and model.size.\n{str(error).splitlines()[1].strip()[:300]}"
-        ) from error
-    layer = model.get_classifier()
-    if not isinstance(layer, nn.Linear | nn.Conv2d):
-        raise TadaError(f"model.checkpoint: {settings.backbone} has no single linear classifier.")
-    bias = torch.zeros(len(layer.weight)) if layer.bias is None else layer.bias.detach()
-    model.reset_classifier(0)
-    return model, {"weight": layer.weight.detach().flatten(1), "bias": bias}
+            f"model.backbone: {place} is not in timm's format. Try transformers:{place}"
+        )
+    return config.get("pretrained_cfg", {}) | config
+
+
+def _weights(name: str) -> Path:
+    source, _, place = name.partition(":")
+    if source == "local-dir":
+        return Path(place)
+    repository, _, revision = place.partition("@")
+    older = try_to_load_from_cache(repository, "pytorch_model.bin", revision=revision or None)
+    return Path(older) if isinstance(older, str) else _from_hub(place, "model.safetensors")
+
+
+def _from_hub(place: str, file: str) -> Path:
+    repository, _, revision = place.partition("@")
+    return Path(hf_hub_download(repository, file, revision=revision or None))
 
 
 ENCODER = TimmEncoder

@@ -46,6 +46,7 @@ class NucleiTask(Task):
             "pseudo_labels.teacher other than self": recipe.pseudo_labels.teacher != "self",
             "training.depth other than head": recipe.training.depth != "head",
             "model.checkpoint": model.checkpoint,
+            "model.arguments or ship_weights": model.arguments or not model.ship_weights,
             "model.centred": model.centred,
             "model.classes, taps, mean or std": any(
                 (model.classes, model.taps, model.mean, model.std)
