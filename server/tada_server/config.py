@@ -8,7 +8,16 @@ from tada.federation.connection import CoordinatorConnection
 from tada.federation.messages import Classes
 from tada.federation.privacy.settings import Privacy
 from tada.recipe import Recipe
-from tada.runtime.settings import ConfigPath
+from tada.runtime.settings import ConfigPath, Settings
+
+
+class Tracking(Settings):
+    """Where each round's figures go, besides the results."""
+
+    tensorboard: ConfigPath | None = None
+    mlflow: str | None = None
+    """A tracking URI."""
+    experiment: str = "tada"
 
 
 class CoordinatorConfig(Recipe):
@@ -24,6 +33,7 @@ class CoordinatorConfig(Recipe):
     """Seconds that a round waits for a site that is still working, once a quorum has answered."""
     quorum: PositiveInt = 1
     """The fewest sites in a round. The masks' threshold is needed in any case."""
+    tracking: Tracking = Tracking()
     device: str = "auto"
     cache: ConfigPath = Field(default=Path("cache"), validate_default=True)
     connection: CoordinatorConnection = CoordinatorConnection()

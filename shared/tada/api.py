@@ -1,6 +1,6 @@
 """TADA from Python. Each function imports what it needs, so that ``import tada`` stays quick."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,11 +8,15 @@ from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+    from torch import nn
 
+    from tada.adaptation.site_model import SiteModel
     from tada.data import DataSettings, Sample
+    from tada.data.arrays import Normalisation
     from tada.data.masks.instances import Nuclei
-    from tada.data.sample import Levels
+    from tada.data.sample import Levels, Scale
     from tada.package.file import Package
+    from tada.recipe import Recipe
     from tada.scores.predictions import Predictions
     from tada.tasks.classification.model import Classifier
     from tada.tasks.nuclei.findings import Findings
@@ -22,7 +26,7 @@ AnyPath = str | PathLike[str]
 
 
 class Model:
-    """A classifier, from :func:`load_model`."""
+    """A classifier, from :func:`load_model` or :func:`adapt`."""
 
     def __init__(self, model: "Classifier", levels: "Levels | None" = None) -> None:
         self._model, self._levels = model, levels
@@ -32,10 +36,43 @@ class Model:
         """The class names, in the order of the probabilities."""
         return self._model.classes
 
-    def predict(self, images: "Iterable[Image | AnyPath] | Image | AnyPath") -> "Predictions":
-        """Classify Pillow images or image files. An unreadable file raises a TadaError."""
-        pictures = _pictures(images, self._levels, self._model.preprocessing.size)
+    @property
+    def reason(self) -> str:
+        """Whether the model is adapted, and why."""
+        return self._model.decision.reason
+
+    @property
+    def module(self) -> "nn.Module":
+        """The model as a PyTorch module, from normalised images to probabilities."""
+        return self._model.module
+
+    def predict(self, images: Any, *, normalised: bool = False) -> "Predictions":
+        """Classify files, Pillow images, arrays or tensors: one, a batch, or any iterable.
+
+        Args:
+            normalised: Whether floating-point images have the model's mean and std applied.
+        """
+        from tada.data.arrays import as_array, is_array
+        from tada.tasks.classification.inference import predict_vectors
+
+        if is_array(images) and not self._model.package.info.reads_images:
+            return predict_vectors(self._model, as_array(images))
+        steps = self._model.preprocessing
+        undone = (steps.mean, steps.std) if normalised else None
+        pictures = _pictures(images, self._levels, steps.size, undone)
         return self._model.predict(image for image, _ in pictures)
+
+    def save(self, path: AnyPath) -> None:
+        """Write a ``.safetensors`` file for :func:`load_model`, or an ``.onnx`` file."""
+        from tada.runtime.errors import TadaError
+        from tada.tasks.classification import export
+
+        if (path := Path(path)).suffix == ".onnx":
+            export.write_onnx(self._model, path)
+        elif path.suffix == ".safetensors":
+            export.write_safetensors(self._model, path)
+        else:
+            raise TadaError(f"{path}: the name must end in .safetensors or .onnx.")
 
     def predict_data(self, data: AnyPath, **settings: Any) -> "tuple[list[str], Predictions]":
         """Classify a folder, table or slide. An unreadable image gets NaN.
@@ -65,8 +102,8 @@ class Segmenter:
         """The class names, in the order of the counts."""
         return self._model.classes
 
-    def predict(self, images: "Iterable[Image | AnyPath] | Image | AnyPath") -> "list[Nuclei]":
-        """The nuclei of each Pillow image or image file, which may have any size."""
+    def predict(self, images: Any) -> "list[Nuclei]":
+        """The nuclei of each file, Pillow image, array or tensor, which may have any size."""
         from tada.tasks.nuclei.predicting import nuclei_of
 
         pictures = _pictures(images, self._levels)
@@ -94,19 +131,27 @@ class Segmenter:
 
 
 def _pictures(
-    images: "Iterable[Image | AnyPath] | Image | AnyPath",
+    images: Any,
     levels: "Levels | None",
     size: int | None = None,
+    normalised: "Normalisation | None" = None,
 ) -> "Iterator[tuple[Image, Sample]]":
     from PIL import Image, ImageOps
 
     from tada.data import Sample
+    from tada.data.arrays import is_array, pictures_in
     from tada.data.images.loading import load_image
     from tada.data.images.pixels import as_rgb
     from tada.data.slides.slide import is_slide
     from tada.runtime.errors import TadaError
 
-    for image in [images] if isinstance(images, str | PathLike | Image.Image) else images:
+    single = is_array(images) or isinstance(images, str | PathLike | Image.Image)
+    for image in [images] if single else images:
+        if is_array(image):
+            yield from _pictures(pictures_in(image, normalised), levels)
+            continue
+        if not isinstance(image, str | PathLike | Image.Image):
+            raise TadaError(f"A {type(image).__name__} is no file, Pillow image, array or tensor.")
         path = Path("image" if isinstance(image, Image.Image) else image)
         sample = Sample(path.name, path, None, path.name, levels=levels)
         if isinstance(image, Image.Image):
@@ -124,19 +169,129 @@ def _reading(values: dict[str, Any], place: str) -> "DataSettings":
     return validate(DataSettings, values, place=place)
 
 
-def load_model(path: AnyPath, device: str = "auto") -> Model | Segmenter:
-    """Load the model in use at a site, given its folder or config; or an exported safetensors."""
-    from tada.adaptation.task import current_model
-    from tada.data.images.depth import recorded_levels
-    from tada.tasks.classification.export import read_safetensors
+def _samples(
+    data: Any, place: str, recipe: "Recipe", known: Sequence[str], scale: "Scale"
+) -> "list[Sample]":
+    from tada.adaptation.task import task_for
+    from tada.data import read_samples
+
+    reading = _reading(data if isinstance(data, dict) else {"data": data}, place)
+    return read_samples(reading, known=known, scale=scale, masks=task_for(recipe.task).masks)
+
+
+def _wrapped(model: "SiteModel", levels: "Levels | None" = None) -> Model | Segmenter:
     from tada.tasks.classification.model import Classifier
 
-    path = Path(path)
-    if path.suffix == ".safetensors":
-        return Model(cast(Classifier, read_safetensors(path, device)))
-    site = path.parent if path.is_file() else path
-    model, levels = current_model(site, device), recorded_levels(site)
     return (Model if isinstance(model, Classifier) else Segmenter)(cast(Any, model), levels)
+
+
+def load_model(
+    path: AnyPath,
+    device: str = "auto",
+    *,
+    module: "nn.Module | None" = None,
+    weights: AnyPath | None = None,
+) -> Model | Segmenter:
+    """Load a site's model or a coordinator's shared model, given the folder; or a saved file.
+
+    Args:
+        module: For a model that :func:`adapt` made of a module, one of the same architecture.
+        weights: For a shared model whose package only names its weights, your copy of them.
+    """
+    from tada.adaptation.shared_model import read_shared_model
+    from tada.adaptation.state import SHARED_MODEL
+    from tada.adaptation.task import current_model
+    from tada.data.images.depth import recorded_levels
+    from tada.encoders.loaders.module import lend
+    from tada.tasks.classification.export import read_safetensors
+
+    if module is not None:
+        lend(module)
+    if (path := Path(path)).suffix != ".safetensors":
+        folder = path.parent if path.is_file() else path
+        if not (path := folder / "model.safetensors").exists() or (folder / "models").exists():
+            return _wrapped(current_model(folder, device), recorded_levels(folder))
+    if SHARED_MODEL.is_of(path):
+        return _wrapped(read_shared_model(path, device, Path(weights) if weights else None))
+    return _wrapped(read_safetensors(path, device))
+
+
+def adapt(
+    model: "nn.Module | dict[str, Any] | AnyPath",
+    data: Any,
+    *,
+    classes: Sequence[str] = (),
+    source: Any = None,
+    size: int | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    normalised: bool = False,
+    cache: AnyPath | None = None,
+    device: str = "auto",
+    **recipe: Any,
+) -> Model | Segmenter:
+    """Adapt a trained model to your images, on this machine alone. The model is not changed.
+
+    Example:
+        ``tada.adapt(net, "scans", classes=["normal", "tumour"], size=224).predict(tensor)``
+
+    Args:
+        model: A module; a backbone's name; the config's ``model`` section; or a package's file.
+        data: A folder or table, a dictionary of data settings, a ``Dataset``, or an array.
+        classes: What the model's outputs stand for, in their order.
+        source: Labelled images like those it was trained on. A model with no head needs them.
+        size, mean, std: The model's input. By default its own, or else 224 and ImageNet's.
+        normalised: Whether a dataset's floating-point images have that mean and std applied.
+        cache: Where to keep the features. By default they are not kept.
+        recipe: Keys of the coordinator's config, such as ``method="shot"``.
+    """
+    from tada.adaptation.learner import Learner
+    from tada.data.arrays import write_dataset
+    from tada.encoders.encoder import source_spec
+    from tada.package.file import Package
+    from tada.recipe import Recipe
+    from tada.runtime.settings import validate
+    from tada.tasks.preparing import prepare
+
+    is_package = isinstance(model, str | PathLike) and Path(model).suffix == ".safetensors"
+    given = {"classes": tuple(classes) or None, "size": size, "mean": mean, "std": std}
+    own = {} if is_package else _model_settings(model)
+    own |= {key: value for key, value in given.items() if value is not None}
+    package = Package.load(Path(cast(AnyPath, model))) if is_package else None
+    task = {"task": package.info.task} if package else {}
+    settings = validate(Recipe, task | recipe | {"model": own}, place="adapt")
+    with TemporaryDirectory() as scratch:
+        kept = Path(cache or scratch)
+
+        def read(images: Any, name: str, known: Sequence[str], scale: "Scale") -> "list[Sample]":
+            if not isinstance(images, str | PathLike | dict):
+                steps = (package.info if package else source_spec(settings.model)).preprocessing
+                undone = (steps.mean, steps.std) if normalised else None
+                images = write_dataset(images, Path(scratch, name), known, undone)
+            return _samples(images, f"adapt: {name}", settings, known, scale)
+
+        if package is None:
+            known = (
+                None
+                if source is None
+                else read(source, "source", settings.model.classes, settings.model.scale)
+            )
+            package = prepare(known, settings, Path(scratch, "package"), cache=kept, device=device)
+        samples = read(data, "data", package.taxonomy.known, package.preprocessing.scale)
+        labels = {label for sample in samples if sample.split == "train" for label in sample.labels}
+        names = package.taxonomy.classes(labels)
+        learner = Learner(package, samples, settings, names, cache=kept, device=device)
+        return _wrapped(learner.site_model(None), samples[0].levels)
+
+
+def _model_settings(model: Any) -> dict[str, Any]:
+    from torch import nn
+
+    from tada.encoders.loaders.module import settings_of
+
+    if isinstance(model, nn.Module):
+        return settings_of(model)
+    return dict(model) if isinstance(model, dict) else {"backbone": model}
 
 
 def prepare_package(
@@ -154,17 +309,14 @@ def prepare_package(
         cache: Where to keep their features. By default they are not kept.
         recipe: Keys of the coordinator's config, such as ``model={"size": 160}``.
     """
-    from tada.adaptation.task import task_for
-    from tada.data import Scale
     from tada.recipe import Recipe
     from tada.runtime.settings import validate
     from tada.tasks.preparing import prepare
 
     settings, samples = validate(Recipe, recipe, place="prepare_package"), None
     if data is not None:
-        values = data if isinstance(data, dict) else {"data": data}
-        reading = _reading(values, "prepare_package")
-        scale = Scale(settings.model.size, settings.model.mpp)
-        samples = task_for(settings.task).read(reading, known=settings.model.classes, scale=scale)
+        samples = _samples(
+            data, "prepare_package", settings, settings.model.classes, settings.model.scale
+        )
     with TemporaryDirectory() as scratch:
         return prepare(samples, settings, Path(out), cache=Path(cache or scratch), device=device)

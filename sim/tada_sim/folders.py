@@ -60,7 +60,7 @@ def lay_out(scenario: Scenario, out: Path) -> tuple[CoordinatorConfig, list[Path
         Registry(folder).enroll(identity.member)
         configs.append(home / "config.yaml")
         write_whole(configs[-1], _site_config(scenario, site, cache))
-    recipe = dict(scenario.recipe())
+    recipe = dict(scenario.recipe(), tracking=scenario.tracking)
     return CoordinatorConfig(**recipe, classes=scenario.classes, privacy=scenario.privacy), configs
 
 

@@ -11,6 +11,7 @@ from tada.runtime.logs import warnings_as_notes
 from tada_client.site.folder import Site
 from tada_server.rounds.app import server_app
 from tada_server.rounds.checkpoint import PACKAGE
+from tada_server.rounds.tracking import OnRound
 from tada_sim.cluster import cluster
 from tada_sim.engine import Engine
 from tada_sim.folders import COORDINATOR, lay_out
@@ -28,11 +29,13 @@ def simulate(
     method: str | None = None,
     overrides: Sequence[str] = (),
     engine: Engine = Engine(),  # noqa: B008 (it is frozen)
+    on_round: OnRound | None = None,
 ) -> dict[str, Any]:
     """Run the scenario file into the folder ``out``, and return what ``results.json`` holds.
 
     Args:
         overrides: Settings as ``key=value``, like the command's ``--set``.
+        on_round: Called with each round's figures, once its model has been scored.
     """
     settings = load_scenario(Path(scenario), seed=seed, method=method, overrides=overrides)
     folder = Path(out) / COORDINATOR
@@ -41,7 +44,7 @@ def simulate(
         _link_package(folder / PACKAGE, paths)
         configs = {path.parent.name: path for path in paths}
         try:
-            _grid(configs, engine, settings.device).serve(server_app(folder, config))
+            _grid(configs, engine, settings.device).serve(server_app(folder, config, on_round))
         except RunFailed as failure:
             results = summarise(Path(out), name=settings.name, sites=list(configs))
             raise RunFailed(f"{results['run']['summary']} The results are in {out}.") from failure

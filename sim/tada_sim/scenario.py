@@ -14,6 +14,7 @@ from tada.federation.vectors import MAX_SITES
 from tada.recipe import Recipe
 from tada.runtime.settings import ConfigPath, load_settings
 from tada_client.site.config import SiteSettings
+from tada_server.config import Tracking
 from tada_sim.deal import Deal
 
 
@@ -30,6 +31,7 @@ class Scenario(Recipe):
     """The new classes that the coordinator publishes."""
     privacy: Privacy = Privacy()
     """The coordinator's demand, and the default of every site."""
+    tracking: Tracking = Tracking()
     cache: ConfigPath | None = None
     device: str = "auto"
 

@@ -77,7 +77,7 @@ def test_three_sites_adapt_on_features_alone(tmp_path):
     means = dict(zip(("tumour", "stroma", "mucus"), 2 * rng.normal(size=(3, 16)), strict=True))
     for party in ("source", "a", "b", "c"):
         shift, rows = rng.normal(size=16) * (party != "source"), ["path,label,patient,split"]
-        for slide in range(30):
+        for slide in range(33):
             label = list(means)[slide % (2 if party == "source" else 3)]
             features = means[label] + shift + rng.normal(size=(6, 16))
             write(tmp_path / party / f"{slide}.h5", features, extractor="uni_v1")
@@ -87,13 +87,19 @@ def test_three_sites_adapt_on_features_alone(tmp_path):
         (tmp_path / f"{party}.csv").write_text("\n".join(rows))
     sites = ", ".join(f"{{name: site-{n}, data: {n}.csv, classes: [mucus]}}" for n in "abc")
     (tmp_path / "s.yaml").write_text(f"source: {{data: source.csv}}\nrounds: 2\nsites: [{sites}]")
-    results = simulate(tmp_path / "s.yaml", tmp_path / "run")
+    rounds = []
+    results = simulate(tmp_path / "s.yaml", tmp_path / "run", on_round=rounds.append)
+    assert [(r.round, len(r.sites), r.macro_f1 > 50) for r in rounds] == [
+        (1, 3, True),
+        (2, 3, True),
+    ]
     assert results["after"]["macro_f1"] > 90 > results["before"]["macro_f1"]
     site = tmp_path / "run/sites/site-c"
-    assert len(list(csv.DictReader((site / "predictions.csv").open()))) == 180
+    assert len(list(csv.DictReader((site / "predictions.csv").open()))) == 198
 
     model = tada.load_model(site)
-    _, predictions = model.predict_data(tmp_path / "c/29.h5")
+    _, predictions = model.predict_data(tmp_path / "c/32.h5")
+    np.testing.assert_allclose(model.predict(features).probabilities, predictions.probabilities)
     export_model(model._model, site, "c", tmp_path / "export", onnx=True)
     session = onnxruntime.InferenceSession(tmp_path / "export/model.onnx")
     (probabilities,) = session.run(None, {"features": features.astype(np.float32)})

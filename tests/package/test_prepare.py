@@ -87,7 +87,7 @@ def test_a_pickled_object_is_refused_and_not_run(world, tmp_path):
     ("setting", "message"),
     [
         ("model.backbone=resnet118", 'Did you mean "resnet18"'),
-        ("model.backbone=hf-hub:timm/resnet18", "not a timm model"),
+        ("model.backbone=timm/resnet18", "Write hf-hub:timm/resnet18"),
         ("model.taps=[40]", "only the blocks 0 to 5"),
         ("taxonomy={tumor: [a, b]}", 'Did you mean "tumour"'),
         ("taxonomy={tumour: [a, fat]}", "stands in two places"),
@@ -99,7 +99,7 @@ def test_a_wrong_setting_is_named(world, setting, message):
 
 
 def test_a_checkpoint_of_another_shape_is_named(world, checkpoint):
-    with pytest.raises(TadaError, match="does not fit test_resnet with 2 classes"):
+    with pytest.raises(TadaError, match='lists 2 classes, and .* "fc" has 3 outputs'):
         world.prepare(*checkpoint[1], "model.classes=[a, b]", source=None)
 
 

@@ -4,10 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from tada.adaptation.task import scoring_for
-from tada.data.synthetic import CLASSES, tile
 from tada.federation.connection import RELEASE
 from tada.report.results import RESULTS, Results
 from tada.runtime.errors import TadaError
@@ -34,9 +31,7 @@ def export_model(model: Classifier, site: Path, name: str, out: Path, onnx: bool
         )
     difference = None
     if onnx:
-        rng = np.random.default_rng(0)
-        pixels = np.stack([model.preprocessing.pixels(tile(label, rng)) for label in CLASSES])
-        difference = export.write_onnx(model, out / ONNX, pixels)
+        difference = export.write_onnx(model, out / ONNX)
     else:
         files.pop(0).unlink(missing_ok=True)
     export.FORMAT.write_json(out / DESCRIPTION, export.describe(model))

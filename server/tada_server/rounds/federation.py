@@ -45,6 +45,7 @@ from tada_server.rounds.shared_model import MODEL, carried_over, last_model
 from tada_server.rounds.sites import Sites
 from tada_server.rounds.status import Status
 from tada_server.rounds.summation import Broken, Interrupted, Summation, TooFew, Total
+from tada_server.rounds.tracking import OnRound, Tracker
 
 log = logging.getLogger(__name__)
 
@@ -59,11 +60,14 @@ FAREWELL_SECONDS = 30
 class Federation:
     """Every step ends with a checkpoint, and can be repeated without changing the result."""
 
-    def __init__(self, folder: Path, config: CoordinatorConfig, grid: Grid) -> None:
+    def __init__(
+        self, folder: Path, config: CoordinatorConfig, grid: Grid, on_round: OnRound | None = None
+    ) -> None:
         self._folder, self._config = folder, config
         self._package, self._registry = load_package(folder), Registry(folder)
         self._load()
         self._stage = ""
+        self._tracker = Tracker(config.tracking, on_round, reported=self._saved.round - 1)
         self._sites = Sites(
             grid,
             deadline=config.deadline,
@@ -79,6 +83,7 @@ class Federation:
             if not self._saved.trained:
                 self._train()
             self._finish()
+            self._tracker.report(self._status(), self._saved.round)
         self._close()
         self._status().require_success(self._folder)
 
@@ -126,6 +131,7 @@ class Federation:
                 with progress("Rounds", rounds - saved.round) as advance:
                     while saved.round < rounds:
                         self._round()
+                        self._tracker.report(self._status(), saved.round - 1)  # now it is scored
                         advance(1)
                 if 2 * saved.good_rounds < rounds:
                     last = next(step.note for step in reversed(saved.history) if step.note)

@@ -3,22 +3,20 @@
 from dataclasses import replace
 from pathlib import Path
 
-from tada.adaptation.state import CLASS_ROWS, NoisySums, State, stored_state
+from tada.adaptation.state import CLASS_ROWS, SHARED_MODEL, NoisySums, State, stored_state
 from tada.data.taxonomy import class_key
 from tada.package.file import Package
 from tada.recipe import Recipe
 from tada.runtime.console import notices
 from tada.runtime.errors import TadaError
-from tada.runtime.files import Format
 from tada_server.rounds.initial import first_state
 
 MODEL = Path("model.safetensors")
-_FORMAT = Format("shared model", 1)
 
 
 def write_model(path: Path, state: State, *, package: str, round: int) -> None:
     fields = {"classes": state.classes, "package": package, "round": round}
-    _FORMAT.write_arrays(path, state.arrays, fields)
+    SHARED_MODEL.write_arrays(path, state.arrays, fields)
 
 
 def last_model(folder: Path, package: Package) -> State:
@@ -28,7 +26,7 @@ def last_model(folder: Path, package: Package) -> State:
             f"{folder} has no shared model to continue from. Leave out --continue to go on with "
             "a run in progress, or use --again to start afresh."
         )
-    arrays, fields = _FORMAT.read_arrays(folder / MODEL)
+    arrays, fields = SHARED_MODEL.read_arrays(folder / MODEL)
     if fields["package"] != package.digest:
         raise TadaError(
             f"{folder / MODEL} builds on an earlier source package, so a run cannot continue from "

@@ -10,6 +10,10 @@ from typing import Self
 import numpy as np
 
 from tada.package.file import Arrays
+from tada.runtime.files import Format
+
+SHARED_MODEL = Format("shared model", 1)
+"""The file in which a run leaves its state."""
 
 CLASS_ROWS = "class/"
 """An array whose name starts so has one row for each class of the federation."""

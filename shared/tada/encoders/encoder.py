@@ -98,6 +98,7 @@ class Encoder(nn.Module):
             anatomy = Anatomy(model, plain.pooled, torch.cat([plain.blank(), plain.blank() + 1]))
         classifier, head = find_head(model, anatomy, rest, settings, whole=plain.has_classifier)
         parts = {"backbone": name, "classifier": classifier, "hidden": head.hidden if head else ()}
+        parts["centred"] = spec.centred and not head
         parts |= plain.tapped(settings, anatomy, head=bool(head))
         encoder = cls(spec.model_copy(update=parts), model)
         if head and head.hidden:
@@ -293,6 +294,13 @@ def source_encoder(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         return loader_named(loader).at_source(loader, settings, source_size)
+
+
+def source_spec(settings: ModelSettings) -> EncoderSpec:
+    """What is known of :func:`source_encoder`'s encoder before it is built, such as its input."""
+    with _blaming(settings):
+        loader = loader_named(name := _loader_of(settings))
+        return loader.specify(name, loader.settled(settings), None)
 
 
 def original_weights(settings: ModelSettings) -> Path | None:

@@ -2,6 +2,7 @@
 
 import hashlib
 from copy import deepcopy
+from typing import Any
 
 from torch import nn
 
@@ -26,11 +27,24 @@ class LentModule(WholeModel):
 
 def lend(module: nn.Module) -> str:
     """Keep a copy of the module, and return the name that reaches it as ``model.backbone``."""
+    module = getattr(module, "_orig_mod", module)
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        module = module.module
     shapes = [(name, tuple(tensor.shape)) for name, tensor in module.state_dict().items()]
     digest = hashlib.sha256(repr(shapes).encode()).hexdigest()[:8]
     name = f"module:{type(module).__name__}-{digest}"
     _LENT[name] = deepcopy(module).cpu().float()
     return name
+
+
+def settings_of(module: nn.Module) -> dict[str, Any]:
+    """The ``model`` settings that reach the module. One of timm's states its own input."""
+    settings: dict[str, Any] = {"backbone": lend(module)}
+    if config := getattr(module, "pretrained_cfg", None):
+        size = getattr(getattr(module, "patch_embed", None), "img_size", None)
+        settings |= {"mean": config["mean"], "std": config["std"]}
+        settings["size"] = (size or config["input_size"])[-1]
+    return settings
 
 
 ENCODER = LentModule

@@ -9,6 +9,7 @@ import torch
 
 from tada.adaptation.site_model import SiteModel
 from tada.adaptation.task import task_for
+from tada.data.synthetic import CLASSES, tile
 from tada.encoders.onnx import onnx_runtime, traced
 from tada.package.file import Package, PackageInfo
 from tada.runtime.errors import TadaError
@@ -66,15 +67,20 @@ def read_safetensors(path: Path, device: str = "auto") -> SiteModel:
     return task_for(package.info.task).model().of(package, arrays, fields, device)
 
 
-def write_onnx(model: Classifier, path: Path, pixels: np.ndarray) -> float:
-    """Export a model on the CPU, and keep the file only if ONNX Runtime agrees with it.
+def write_onnx(model: Classifier, path: Path, pixels: np.ndarray | None = None) -> float:
+    """Export a model, and keep the file only if ONNX Runtime agrees with it.
 
     Args:
-        pixels: ``(images, 3, size, size)`` bytes to compare the two on.
+        pixels: ``(images, 3, size, size)`` bytes to compare the two on; by default synthetic tiles.
 
     Returns:
         The largest difference between two probabilities.
     """
+    if model.device != "cpu":
+        model = model.of(model.package, *model.stored(), "cpu")
+    if pixels is None:
+        rng = np.random.default_rng(0)
+        pixels = np.stack([model.preprocessing.pixels(tile(label, rng)) for label in CLASSES])
     runtime, module = onnx_runtime(), model.module
     if sum(tensor.nbytes for tensor in module.state_dict().values()) > _ONNX_BYTES:
         raise TadaError("This model is over ONNX's 2 GB for one file. Export it with --no-onnx.")

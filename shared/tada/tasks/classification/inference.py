@@ -2,11 +2,22 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+import torch
+
 from tada.adaptation.features import Features
 from tada.data.sample import Sample, UnreadableImage
 from tada.runtime.errors import TadaError
 from tada.scores.predictions import Predictions
 from tada.tasks.classification.model import Classifier
+
+
+def predict_vectors(model: Classifier, vectors: np.ndarray) -> Predictions:
+    """For a model of imported features: one vector, or a row for each image."""
+    vectors, width = np.atleast_2d(vectors), model.network.backbone.width
+    if vectors.shape[1:] != (width,):
+        raise TadaError(f"This model reads features of shape (rows, {width}), not {vectors.shape}.")
+    return model.predictions(model.network.standardise(torch.tensor(vectors).float()))
 
 
 def predict_samples(

@@ -25,6 +25,8 @@ def suited(samples: Sequence[Sample], recipe: Recipe) -> tuple[ModelSettings, in
     Under differential privacy nothing is read off the images, since it would have no noise.
     """
     settings = recipe.model
+    if recipe.package.epsilon:  # A published model's own head was trained without it.
+        settings = settings.model_copy(update={"keep_head": False})
     if samples and is_feature_file(samples[0].path):
         return _for_features(samples, recipe), None
     if any(sample.slide for sample in samples):
