@@ -86,7 +86,9 @@ def test_three_sites_adapt_on_features_alone(tmp_path):
             rows.append(f"{party}/{slide}.h5,{shown},{party}{slide},{split}")
         (tmp_path / f"{party}.csv").write_text("\n".join(rows))
     sites = ", ".join(f"{{name: site-{n}, data: {n}.csv, classes: [mucus]}}" for n in "abc")
-    (tmp_path / "s.yaml").write_text(f"source: {{data: source.csv}}\nrounds: 2\nsites: [{sites}]")
+    (tmp_path / "s.yaml").write_text(
+        f"source: {{data: source.csv}}\nrounds: 2\nprivacy: {{min_patients: 3}}\nsites: [{sites}]"
+    )
     rounds = []
     results = simulate(tmp_path / "s.yaml", tmp_path / "run", on_round=rounds.append)
     assert [(r.round, len(r.sites), r.macro_f1 > 50) for r in rounds] == [

@@ -134,6 +134,8 @@ def test_weights_without_a_head_get_the_usual_taps(tmp_path, head, settings):
         (lambda _: resnet(layers=[1, 2, 1, 1]).state_dict(), {}, 'lacks, such as "layer2.1'),
         (lambda own: own.state_dict() | {"fc.weight": torch.ones(2, 5)}, {}, "reads 5 features"),
         (lambda own: own.state_dict() | {"bn1.bias": own.bn1.bias / 0}, {}, "not finite"),
+        (lambda own: own.state_dict() | {"second.weight": own.fc.weight}, {}, 'where "fc" belongs'),
+        (lambda own: own.state_dict() | {"reg_token": torch.ones(1, 4, 8)}, {}, "reg_token"),
         (b"version https://git-lfs.github.com/spec/v1", {}, "Git LFS"),
         (b"PK\3\4", {}, "cut short"),
         (b"", {}, "cut short"),
@@ -181,10 +183,13 @@ def test_an_eva_gives_its_class_token_and_loses_no_pixels(name):
 
 
 def test_a_torchvision_checkpoint(tmp_path):
-    own = trained(torchvision.models.shufflenet_v2_x0_5(num_classes=2))
+    own = trained(torchvision.models.mobilenet_v3_small(num_classes=2))
     torch.save(own.state_dict(), tmp_path / "own.pt")
-    found = answers(backbone="torchvision:shufflenet_v2_x0_5", checkpoint=tmp_path)
-    torch.testing.assert_close(found, own(IMAGES).softmax(1))
+    settings = {"backbone": "torchvision:mobilenet_v3_small", "checkpoint": tmp_path, "size": 64}
+    site, head = at_site(**settings, classes=("a", "b"))
+    assert site.spec.layers == ("features.3", "features.8")
+    found = nn.functional.linear(site(IMAGES), **head)
+    torch.testing.assert_close(found.softmax(1), own(IMAGES).softmax(1))
 
 
 def test_a_fine_tuned_transformers_folder(tmp_path):

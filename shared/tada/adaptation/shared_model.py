@@ -29,7 +29,7 @@ def read_shared_model(path: Path, device: str, own_weights: Path | None) -> Site
             "Load a site's model instead."
         )
     weights = dict(state.arrays)
-    untaught = [package.taxonomy.parent(name) is None for name in state.classes]
+    untaught = np.array([package.taxonomy.parent(name) is None for name in state.classes])
     untaught &= weights.pop("class/labelled", np.ones(len(untaught))) < 0.5
     weights["class/bias"] = np.where(untaught, EXCLUDED, weights["class/bias"])
     decision = Decision("adapted", "This is the shared model.")

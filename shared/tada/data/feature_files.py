@@ -112,7 +112,8 @@ def with_feature_tiles(rows: Iterable[Row]) -> Iterator[Row]:
 
 def read_features(samples: Sequence[Sample], width: int) -> tuple[np.ndarray, dict[int, str]]:
     """``(samples, width)``; and by position the cause for each that has NaN instead."""
-    vectors, causes = np.full((len(samples), width), np.nan, np.float32), {}
+    vectors = np.full((len(samples), width), np.nan, np.float32)
+    causes: dict[int, str] = {}
     by_file = defaultdict(list)
     for position, sample in enumerate(samples):
         by_file[sample.path].append(position)

@@ -42,7 +42,7 @@ class Anatomy:
         return name if any(self.output.allclose(form, atol=1e-5) for form in forms) else None
 
     def stages(self) -> Stages:
-        """A plain transformer's blocks; of any other model, the last module at each resolution."""
+        """A plain transformer's blocks; or else the last outer module at each resolution."""
         weights = sum(parameter.numel() for parameter in self._model.parameters())
         for name, module in self._model.named_modules():
             blocks = [f"{name}.{child}".lstrip(".") for child, _ in module.named_children()]
@@ -51,7 +51,8 @@ class Anatomy:
             own = sum(parameter.numel() for parameter in module.parameters())
             if alike and [len(shape) for shape in shapes] == [3] and 10 * own > weights:
                 return Stages(blocks, transformer=True)
-        last = {_side(shape): name for name, shape in self._shapes.items() if name}
+        inner_first = sorted(filter(None, self._shapes), key=lambda name: -name.count("."))
+        last = {_side(self._shapes[name]): name for name in inner_first}
         return Stages([last[s] for s in sorted(last, reverse=True) if s > 1], transformer=False)
 
     def _note(self, name: str, module: nn.Module, inputs: Any, output: Any) -> None:

@@ -4,7 +4,7 @@ import pickle
 import re
 import zipfile
 from collections import Counter, OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -75,13 +75,20 @@ def load_into(model: nn.Module, path: Path, described: str) -> Tensors:
     model.load_state_dict(own)
     others = tuple(_branch(copy, prefix) for copy in copies if not prefix.startswith(copy))
     rest = {key: tensor for key, tensor in saved.items() if not key.startswith(others)}
-    numbered = {prefix + found[1] for name in names if (found := re.match(r"(.+?\.)\d+\.", name))}
-    if surplus := [key for key in rest if key.startswith(tuple(numbered))]:
+    if surplus := _surplus(rest, names, prefix):
         raise TadaError(
             f'{misfit}: it has tensors that the model lacks, such as "{surplus[0]}". '
             "Check model.backbone and model.arguments."
         )
     return rest
+
+
+def _surplus(rest: Tensors, names: Iterable[str], prefix: str) -> list[str]:
+    """What shows a larger model, and no head: more in a list of blocks, or further tokens."""
+    lists = {found[1] for name in names if (found := re.match(r"(.+?\.)\d+\.", name))}
+    blocks = tuple(prefix + start for start in lists if not re.search("classifier|head", start))
+    tokens = re.compile(rf"{re.escape(prefix)}(?!.*mask).*_tokens?")
+    return [key for key in rest if key.startswith(blocks) or tokens.fullmatch(key)]
 
 
 def _prefixes(saved: Tensors, needed: list[str]) -> list[str]:

@@ -97,7 +97,11 @@ class Encoder(nn.Module):
             plain = cls(spec, model)
             anatomy = Anatomy(model, plain.pooled, torch.cat([plain.blank(), plain.blank() + 1]))
         classifier, head = find_head(model, anatomy, rest, settings, whole=plain.has_classifier)
-        parts = {"backbone": name, "classifier": classifier, "hidden": head.hidden if head else ()}
+        parts: dict[str, Any] = {
+            "backbone": name,
+            "classifier": classifier,
+            "hidden": head.hidden if head else (),
+        }
         parts["centred"] = spec.centred and not head
         parts |= plain.tapped(settings, anatomy, head=bool(head))
         encoder = cls(spec.model_copy(update=parts), model)

@@ -157,9 +157,9 @@ def saved_head(rest: Tensors, width: int, settings: ModelSettings) -> TrainedHea
             f"and {settings.public_name} gives {width}. Check model.backbone and model.arguments. "
             "A model that pools in a way of its own can be a plug-in: see docs/models.md."
         )
-    used = {layer.name for layer in chain}
-    for layer in layers:
-        if layer.name not in used and layer.described[0] != "linear":
+    used, rivals = ({layer.name for layer in some} for some in (chain, fitting))
+    for layer in layers:  # Only a linear layer for other classes is clearly one that was replaced.
+        if layer.name not in used and (layer.described[0] != "linear" or layer.name in rivals):
             raise TadaError(
                 f'model.checkpoint: TADA cannot tell where "{layer.name}" belongs in the head. '
                 "Make the head one nn.Sequential, or the model a plug-in: see docs/models.md."
@@ -190,7 +190,8 @@ def _assembled(chain: list[SavedLayer], activation: Activation | None) -> Traine
     It takes the first gap in the numbers of an ``nn.Sequential``, or else the last place.
     """
     hidden: list[HiddenLayer] = []
-    tensors, due = {}, False
+    tensors: Tensors = {}
+    due = False
     for layer, following in pairwise(chain):
         tensors |= {f"layers.{len(hidden)}.{name}": t for name, t in layer.tensors.items()}
         hidden.append(layer.described)

@@ -45,7 +45,8 @@ class TimmEncoder(Encoder):
         if default_config(architecture).fixed_input_size:
             arguments["img_size"] = spec.preprocessing.size
         name = spec.backbone if pretrained else architecture
-        return timm.create_model(name, pretrained=pretrained, **arguments | {"num_classes": 0})
+        arguments["num_classes"] = 0
+        return timm.create_model(name, pretrained=pretrained, **arguments)
 
     @classmethod
     def settled(cls, settings: ModelSettings) -> ModelSettings:
