@@ -150,15 +150,17 @@ def test_a_refusal_names_the_cause(tmp_path, content, settings, cause):
 
 def test_a_timm_folder_with_arguments_from_a_config(tmp_path):
     arguments = {"img_size": 32, "init_values": 1e-5, "qk_norm": True, "act_layer": nn.SiLU}
+    arguments |= {"mlp_layer": timm.layers.SwiGLUPacked, "reg_tokens": 4}
     own = trained(timm.create_model("test_vit", num_classes=2, **arguments))
     (folder := tmp_path / "secret" / "uni").mkdir(parents=True)
     torch.save(own.state_dict(), folder / "pytorch_model.bin")
     steps = {"input_size": [3, 32, 32], "mean": [0.7] * 3, "std": [0.2] * 3, "classifier": "head"}
     config = {"architecture": "test_vit", "num_classes": 2, "label_names": ["a", "b"]}
+    config["model_args"] = {"reg_tokens": 4, "img_size": 32}
     (folder / "config.json").write_text(json.dumps(config | {"pretrained_cfg": steps}))
     (tmp_path / "config.yaml").write_text(
         "model:\n  backbone: local-dir:secret/uni\n"
-        "  arguments: {init_values: 1e-5, qk_norm: True, act_layer: SiLU}"
+        "  arguments: {init_values: 1e-5, qk_norm: True, act_layer: SiLU, mlp_layer: SwiGLUPacked}"
     )
     recipe = load_settings(Recipe, tmp_path / "config.yaml")
     site, head = at_site(**dict(recipe.model))

@@ -99,7 +99,7 @@ def test_a_wrong_setting_is_named(world, setting, message):
 
 
 def test_a_checkpoint_of_another_shape_is_named(world, checkpoint):
-    with pytest.raises(TadaError, match='lists 2 classes, and .* "fc" has 3 outputs'):
+    with pytest.raises(TadaError, match=r'lists 2 classes, and .* "fc" has 3 outputs'):
         world.prepare(*checkpoint[1], "model.classes=[a, b]", source=None)
 
 

@@ -64,7 +64,7 @@ class TimmEncoder(Encoder):
         published = _published(settings.backbone) if ":" in settings.backbone else {}
         architecture = published.get("architecture", settings.backbone)
         config = default_config(architecture).to_dict() | published
-        arguments = config.get("model_args", {}) | settings.arguments
+        arguments = (config.get("model_args") or {}) | settings.arguments
         own = arguments.pop("img_size", config["input_size"][-1])
         usual = {"size": own[-1] if isinstance(own, list) else own}
         usual |= {"mean": config["mean"], "std": config["std"]}
