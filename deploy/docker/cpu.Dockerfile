@@ -11,7 +11,7 @@ RUN python -m venv /opt/tada \
     && /opt/tada/bin/pip install --no-cache-dir --constraint requirements.lock \
     --index-url "$TORCH_INDEX" --no-deps torch torchvision \
     && /opt/tada/bin/pip install --no-cache-dir --constraint requirements.lock \
-    ".[dicom,slides,hdf5,onnx,dp]"
+    ".[dicom,slides,hdf5,onnx,dp,transformers]"
 
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/tada /opt/tada
