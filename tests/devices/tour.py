@@ -17,34 +17,43 @@ from tada.runtime.settings import validate
 from tada.tasks.preparing import prepare
 
 BRIEF = ["rounds=2", "training={steps: 2, history_steps: 1, batch_size: 16}"]
-VARIANTS = [
-    *([f"method={name}"] for name in METHODS.names()),
-    ["method=tada", "training.gradients=backpack", "training.depth=1"],
-]
+VARIANTS = {
+    "test_resnet": [[f"method={name}"] for name in METHODS.names()],
+    "test_vit": [
+        ["method=auto", "training.depth=1"],
+        ["method=tada", "training.gradients=backpack", "training.depth=all"],
+        ["method=ucda", "guard=true"],
+    ],
+}
+"""By backbone. Some methods need BatchNorm. A task with masks keeps its own network."""
 
 
 def tour(folder, device):
     """Yields the task and the settings of each run that it has made."""
-    for name in TASKS.names():
-        world = World(folder / name, name, device)
-        for variant in VARIANTS:
-            try:
-                method_for(recipe := world.recipe(*variant))
-            except TadaError:  # The task does not offer it.
-                continue
-            world.run(recipe)
-            yield name, *variant
+    for task in TASKS.names():
+        for backbone, variants in VARIANTS.items():
+            world = World(folder / task / backbone, task, backbone, device)
+            for variant in variants:
+                try:
+                    method_for(recipe := world.recipe(*variant))
+                except TadaError:  # The task does not offer it.
+                    continue
+                world.run(recipe)
+                yield task, *variant
+            if task_for(task).masks:
+                break
 
 
 class World:
-    """A task's package, a site with a few labels of new classes, and a site with none."""
+    """A task's package, and sites with a few labels of new classes, with none, and with all."""
 
-    def __init__(self, folder, task, device):
+    def __init__(self, folder, task, backbone, device):
         masks = task_for(task).masks
         if masks:
             scenario = synthetic_nuclei.write_scenario(folder, small=True, train=3, test=1, size=64)
         else:
-            scenario = synthetic.write_scenario(folder, TINY, train=12, test=1, size=32)
+            settings = {"model": TINY["model"] | {"backbone": backbone}}
+            scenario = synthetic.write_scenario(folder, settings, train=12, test=1, size=32)
         self.settings = yaml.safe_load(scenario.read_text()) | {"task": task}
         _, source, sites = map(self.settings.pop, ("name", "source", "sites"))
         self.folder, self.device = folder, device
@@ -58,6 +67,7 @@ class World:
         self.package = prepare(read(source), recipe, folder / "p", cache=folder, device=device)
         (folder / f"{self.package.digest}.safetensors").hardlink_to(folder / "p")
         self.sites = [read(site, self.package.taxonomy.known) for site in sites[::2]]
+        self.sites += [read(source)] * (not masks)
         self.classes = self.package.taxonomy.classes(x for s in self.sites[0] for x in s.labels)
 
     def recipe(self, *overrides):
@@ -70,7 +80,7 @@ class World:
         state = federate(learners, state, recipe.rounds)
         assert all(np.isfinite(array).all() for array in state.arrays.values())
         learners[0].predict(state)
-        for learner in learners if recipe.method == "auto" else learners[:1]:
+        for learner in learners if recipe.guard else learners[:1]:
             model = learner.finish(state).model
             assert {w.device for w in model.weights.values()} == {pick_device(self.device)}
         model.save(self.folder / "model")
