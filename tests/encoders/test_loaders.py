@@ -203,11 +203,29 @@ def test_a_fine_tuned_transformers_folder(tmp_path):
     own.save_pretrained(tmp_path)
     found = answers(backbone="transformers:facebook/dinov2-small", checkpoint=tmp_path)
     torch.testing.assert_close(found, own(IMAGES).logits.softmax(1))
+    site, _ = at_site(backbone=f"transformers:{tmp_path}", classes=("a", "b"))
+    assert len(site.blocks()) == 1 + 6 and "classifier" not in str(site.blocks())
 
     config = json.loads((tmp_path / "config.json").read_text())
     (tmp_path / "config.json").write_text(json.dumps(config | {"auto_map": {"AutoModel": "x.Y"}}))
     with pytest.raises(TadaError, match="runs no remote code"):
         answers(backbone=f"transformers:{tmp_path}")
+
+
+def test_dinov2_from_the_hub():
+    import transformers
+
+    try:
+        own = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
+    except OSError:
+        pytest.skip("needs huggingface.co")
+    site, _ = at_site(backbone="transformers:facebook/dinov2-small", size=None)
+    assert site.preprocessing.size == 224 and site.spec.layers[1].endswith(".8")
+    image = nn.functional.interpolate(IMAGES[:1], 224)
+    output = own(image, output_hidden_states=True)
+    ninth = nn.functional.layer_norm(output.hidden_states[9], [384])
+    expected = torch.cat([ninth[:, 0], ninth[:, 1:].mean(1), output.pooler_output], 1)
+    torch.testing.assert_close(site(image)[:, 2 * 384 :], expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -210,10 +210,10 @@ class Encoder(nn.Module):
         return tuple(blocks)
 
     def grouped(self) -> Iterator[Iterable[str]]:
-        """The parameters' names, by their start: up to the first number, or the first dot."""
+        """The parameters' names, by their start: up to the number in a list, or the first dot."""
         classifier = f"{self.spec.classifier}."
         names = (n for n, _ in self.model.named_parameters() if not n.startswith(classifier))
-        starts = groupby(names, lambda name: re.findall(r"^(?:.*?\d(?=\.)|[^.]*)", name)[0])
+        starts = groupby(names, lambda name: re.findall(r"^(?:.*?\.\d+(?=\.)|[^.]*)", name)[0])
         return (block for _, block in starts)
 
     def pooled(self, images: Tensor) -> Tensor:
