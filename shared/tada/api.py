@@ -173,10 +173,9 @@ def _samples(
     data: Any, place: str, recipe: "Recipe", known: Sequence[str], scale: "Scale"
 ) -> "list[Sample]":
     from tada.adaptation.task import task_for
-    from tada.data import read_samples
 
     reading = _reading(data if isinstance(data, dict) else {"data": data}, place)
-    return read_samples(reading, known=known, scale=scale, masks=task_for(recipe.task).masks)
+    return task_for(recipe.task).read(reading, known=known, scale=scale)
 
 
 def _wrapped(model: "SiteModel", levels: "Levels | None" = None) -> Model | Segmenter:

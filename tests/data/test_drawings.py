@@ -12,10 +12,10 @@ from tada.data.drawings import read_shapes
 from tada.data.masks.instances import Nuclei
 from tada.data.slides.slide import open_slide
 from tada.runtime.errors import TadaError
+from tada.scores import slide_map
 from tada.scores.predictions import Predictions
 from tada.tasks.nuclei.outputs import Files, write_image
 from tada.tasks.nuclei.predicting import LEGEND, LEGEND_NAME
-from tada_client.predicting import slide_map
 
 SCALE = Scale(256, 0.5)
 FIRST, SECOND = box(0, 0, 256, 256), box(256, 0, 512, 256)
@@ -29,7 +29,10 @@ def folder(tmp_path):
 
 
 def labels(folder):
-    return [sample.label for sample in read_samples(DataSettings(data=folder.parent), scale=SCALE)]
+    return [
+        sample.label
+        for sample in read_samples(DataSettings(label_tiles=True, data=folder.parent), scale=SCALE)
+    ]
 
 
 def feature(ring, id="1", **properties):
@@ -135,12 +138,17 @@ def test_the_annotations_of_a_namesake_are_its_own(folder, capsys):
 
 def test_predictions_are_neither_annotations_nor_images(folder, capsys):
     def read(masks):
-        samples = read_samples(DataSettings(data=folder.parent), scale=SCALE, masks=masks)
+        samples = read_samples(
+            DataSettings(label_tiles=True, data=folder.parent), scale=SCALE, masks=masks
+        )
         return [(sample.name, sample.label, sample.masks) for sample in samples]
 
     (image := Image.new("RGB", (32, 32), PINK)).save(folder / "b.png")
     before = read(masks=False), read(masks=True)
-    tiles = [s.part for s in read_samples(DataSettings(data=folder / "a.tif"), scale=SCALE)]
+    tiles = [
+        s.part
+        for s in read_samples(DataSettings(label_tiles=True, data=folder / "a.tif"), scale=SCALE)
+    ]
     found = Predictions(("fat", "tumour"), np.full((3, 2), 0.5), *np.zeros((3, 3)))
     slide_map.write_geojson(folder / "a.geojson", tiles, found)
     slide = open_slide(folder / "a.tif")
@@ -150,4 +158,6 @@ def test_predictions_are_neither_annotations_nor_images(folder, capsys):
     write_image(files._replace(outlines=folder / "b.geojson"), image, nuclei, ["fat"])
     LEGEND.write_json(folder / "found-nuclei" / LEGEND_NAME, {})
     assert (read(masks=False), read(masks=True)) == before and not capsys.readouterr().err
-    assert not read_samples(DataSettings(data=folder / "b.png"), masks=True)[0].masks
+    assert not read_samples(DataSettings(label_tiles=True, data=folder / "b.png"), masks=True)[
+        0
+    ].masks

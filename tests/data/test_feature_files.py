@@ -33,7 +33,8 @@ def write(path, features=VECTORS, corners=CORNERS, extractor=None, **attributes)
 @pytest.mark.parametrize(("attributes", "side"), [({"patch_size_level0": 448}, 448), ({}, 512)])
 def test_a_slide_becomes_its_tiles_in_any_order(tmp_path, attributes, side):
     write(tmp_path / "tumour/a.h5", VECTORS.astype(np.float16), **attributes)
-    samples = read_samples(DataSettings(data=tmp_path))
+    assert not any(sample.label for sample in read_samples(DataSettings(data=tmp_path)))
+    samples = read_samples(DataSettings(data=tmp_path, label_tiles=True))
     assert [s.part for s in samples] == [Tile(x, y, side) for x, y in CORNERS]
     assert {(s.label, s.slide, s.patient) for s in samples} == {("tumour", *["tumour/a.h5"] * 2)}
     order = [4, 0, 4, 2]
@@ -69,7 +70,7 @@ def test_a_faulty_file_is_listed_with_its_cause(tmp_path, damage, cause):
     damage(write(tmp_path / "bad.h5"))
     (tmp_path / "t.csv").write_text("path\ngood.h5\nbad.h5\n")
     found = survey(DataSettings(data=tmp_path / "t.csv"), decode=True)
-    assert len(found.samples) == 7 and [cause in line for line in found.unreadable] == [True]
+    assert len(found.samples) == 2 and [cause in line for line in found.unreadable] == [True]
 
 
 def test_three_sites_adapt_on_features_alone(tmp_path):
@@ -85,9 +86,11 @@ def test_three_sites_adapt_on_features_alone(tmp_path):
             shown = label * (party != "c" or split == "test")
             rows.append(f"{party}/{slide}.h5,{shown},{party}{slide},{split}")
         (tmp_path / f"{party}.csv").write_text("\n".join(rows))
-    sites = ", ".join(f"{{name: site-{n}, data: {n}.csv, classes: [mucus]}}" for n in "abc")
+    each = "label_tiles: true"
+    sites = ", ".join(f"{{name: site-{n}, data: {n}.csv, classes: [mucus], {each}}}" for n in "abc")
     (tmp_path / "s.yaml").write_text(
-        f"source: {{data: source.csv}}\nrounds: 2\nprivacy: {{min_patients: 3}}\nsites: [{sites}]"
+        f"source: {{data: source.csv, {each}}}\nrounds: 2\n"
+        f"privacy: {{min_patients: 3}}\nsites: [{sites}]"
     )
     rounds = []
     results = simulate(tmp_path / "s.yaml", tmp_path / "run", on_round=rounds.append)

@@ -190,7 +190,9 @@ def test_a_table_gives_slides_their_labels_patients_and_annotations(slide, tmp_p
         "s.tif,tumour,p1,train,drawn.json\nt.tif,tumour,p2,test,\na.png,fat,p1,,\n"
     )
     samples = read(table)
-    assert [sample.label for sample in samples] == ["fat", *[None] * 12, "tumour", "fat"]
+    assert [sample.label for sample in samples] == ["fat", *[None] * 13, "fat"]
+    for passing, label in ((True, "tumour"), ("Tumour", "tumour"), (["fat"], None), (False, None)):
+        assert [s.label for s in read(table, label_tiles=passing)[12:14]] == [None, label]
     assert (samples[13].name, samples[13].patient) == ("t.tif#1536,1280,256", "p2")
     assert samples[13].split == "test"
 

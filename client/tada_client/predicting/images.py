@@ -1,18 +1,15 @@
 """What ``tada-client predict`` does with a classifier."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from tada.adaptation.features import Features
-from tada.data import DataSettings, Sample
-from tada.data.feature_files import is_feature_file
+from tada.data import DataSettings
 from tada.data.reading import read_to_predict
-from tada.data.sample import Tile, UnreadableImage
-from tada.data.slides.slide import open_slide
 from tada.runtime.console import console, notices
 from tada.scores.destination import Destination, list_unreadable
-from tada.scores.operating_point import OperatingPoint, score
+from tada.scores.operating_point import OperatingPoint
 from tada.scores.predictions import Predictions
 from tada.tasks.classification.inference import predict_samples
 from tada.tasks.classification.model import Classifier
@@ -45,7 +42,10 @@ def classify(
     predictions, unreadable = predict_samples(model, samples, features)
     table, point = destination.table, chosen.point
     written = model.write_tables(table, samples, predictions, unreadable, point, chosen.sets)
-    written += _write_maps(destination.maps, samples, predictions, chosen.positive)
+    if destination.maps:
+        from tada.scores.slide_map import write_maps
+
+        written += write_maps(destination.maps, samples, predictions, chosen.positive)
     _summarise(predictions, unreadable, point)
     for path in written:
         console.print(f"Wrote {path}")
@@ -55,41 +55,6 @@ def classify(
             f"limit {drift.limit:.2f}): another scanner, stain or mix of cases? The model's scores "
             "and error rates may not hold. Label some, and run `tada-client evaluate` on them."
         )
-
-
-def _write_maps(
-    maps: Mapping[str, Path],
-    samples: Sequence[Sample],
-    predictions: Predictions,
-    positive: tuple[str, ...],
-) -> list[Path]:
-    if not maps:
-        return []
-    from tada_client.predicting.slide_map import write_geojson, write_heat_map
-
-    slides: dict[str, dict[int, Tile]] = defaultdict(dict)
-    for index, sample in enumerate(samples):
-        if sample.slide and isinstance(sample.part, Tile):
-            slides[sample.slide][index] = sample.part
-    written = []
-    for name, path in maps.items():
-        rows, tiles = list(slides[name]), list(slides[name].values())
-        these = predictions.rows(rows)
-        heat = "Uncertainty", these.uncertainty
-        if positive:
-            heat = f"Probability of {' or '.join(positive)}", score(these, positive)
-        write_geojson(path, tiles, these)
-        written.append(path)
-        if is_feature_file(samples[rows[0]].path):
-            continue
-        picture = path.with_suffix(".png")
-        try:
-            write_heat_map(picture, open_slide(samples[rows[0]].path), tiles, these, heat)
-            written.append(picture)
-        except UnreadableImage as error:
-            picture.unlink(missing_ok=True)
-            notices.print(f"Warning: {picture} cannot be drawn. {error}")
-    return written
 
 
 def _summarise(

@@ -13,8 +13,9 @@ from tada.data import DataSettings, Sample, Scale
 from tada.data.images.depth import spread
 from tada.data.images.loading import load_image, reading
 from tada.data.masks import drawn
-from tada.data.sample import Tile
+from tada.data.sample import Row, Tile
 from tada.data.slides import annotations
+from tada.data.slides.labels import label_of_tiles
 from tada.data.slides.slide import is_whole_slide, open_slide
 from tada.data.slides.tiling import tile_side, tissue_tiles
 from tada.data.survey import Survey
@@ -110,13 +111,15 @@ def _tiles(
     slide, named = open_slide(sample.path), found.annotations.get(sample.path)
     with notices.capture():  # The survey has given these warnings.
         regions = annotations.of_slide(slide, named, sample.label or "") if annotated else []
+        row = Row(sample.name, sample.path, sample.place, sample.label or "")
+        whole = "" if regions else label_of_tiles(row, settings)
     drawing, tiles = sample.masks and drawn.read(sample.masks), []
     for tile, label in tissue_tiles(slide, tile_side(slide, scale, settings), regions).items():
         own = replace(sample, name=f"{sample.name}#{tile}", part=tile)
         if drawing:
             seen = drawing.touches(tile)
             own = replace(own, label="annotated") if seen else replace(own, masks=None)
-        tiles.append(replace(own, label=label or None) if regions else own)
+        tiles.append(own if drawing else replace(own, label=label or whole or None))
     return tiles
 
 

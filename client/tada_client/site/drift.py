@@ -9,6 +9,7 @@ import numpy as np
 
 from tada.adaptation.features import Features
 from tada.adaptation.site_model import SiteModel
+from tada.adaptation.task import task_for
 from tada.data import Sample
 from tada.runtime.files import Format, digest_of
 from tada.scores.drift import Drift, Reference
@@ -26,7 +27,8 @@ def keep_reference(
 ) -> None:
     """Summarise the site's training images for the model with this number."""
     train = [row for row, sample in enumerate(samples) if sample.split == "train"]
-    if len(train) < FEWEST_IMAGES or not isinstance(model, Classifier):
+    one_label = task_for(model.package.info.task).one_label
+    if len(train) < FEWEST_IMAGES or not (one_label and isinstance(model, Classifier)):
         return
     drawn = [samples[row] for row in _drawn(samples, train)]
     features, patients = _readable(model.examine(drawn, cache)[0].features, drawn)

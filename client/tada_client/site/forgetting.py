@@ -45,7 +45,7 @@ def forget(folder: Path, config: SiteConfig, patient: str) -> Forgotten:
 
     It is safe to repeat, so a second call finishes one that was interrupted.
     """
-    key, listed = class_key(patient), read_rows(config)
+    key, listed = class_key(patient), read_rows(config, tiles=False)
     rows = [row for row in listed if class_key(row.patient or row.name) == key]
     rows = rows or _rows_of_file(listed, patient, config)
     if not rows:
@@ -70,7 +70,7 @@ def forget(folder: Path, config: SiteConfig, patient: str) -> Forgotten:
     for table in sorted(folder.glob("predictions*.csv")):
         if table.samefile(config.data):
             continue
-        if "-patients" in table.stem:
+        if "-patients" in table.stem or "-bags" in table.stem:
             drop_rows(table, lambda name: class_key(name) in keys, key="patient")
         else:
             predictions += drop_rows(table, is_theirs) * ("-slides" not in table.stem)

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import chain, islice
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from tada.data.copies import settle_copies
 from tada.data.drawings.files import drawing_beside
-from tada.data.feature_files import is_feature_file, with_feature_tiles
+from tada.data.feature_files import FeatureFile, is_feature_file, with_feature_tiles
 from tada.data.folder import check_depth, read_folder
 from tada.data.images import dicom, pcam
 from tada.data.images.depth import with_levels
@@ -23,6 +24,7 @@ from tada.data.masks.classes import with_classes
 from tada.data.sample import Masks, Row, Sample, Scale, UnreadableImage
 from tada.data.settings import DataSettings
 from tada.data.slides import annotations
+from tada.data.slides.labels import label_of_tiles
 from tada.data.slides.slide import is_slide, is_whole_slide, open_slide
 from tada.data.slides.tiling import image_zoom, tile_side, tissue_tiles
 from tada.data.tables import edits, page_labels
@@ -53,7 +55,9 @@ def read_samples(
         masks: Whether the task has masks in place of labels.
         edited: Whether ``labels.csv`` applies. The labelling page follows that file itself.
     """
-    rows = with_tiles(read_rows(settings, masks=masks), settings, scale, annotated=not masks)
+    listed = (_as_features(row, settings) for row in read_rows(settings, masks=masks, tiles=False))
+    rows = _at_most(with_feature_tiles(listed), settings.data)
+    rows = with_tiles(rows, settings, scale, annotated=not masks)
     unlabelled = not (masks or any(row.label for row in rows))
     if unlabelled and is_table(settings.data) and Table(settings).names_masks():
         notices.print(
@@ -71,13 +75,14 @@ def read_to_predict(settings: DataSettings, scale: Scale) -> list[Sample]:
 
 
 def read_rows(
-    settings: DataSettings, *, masks: bool | None = False, labels: bool = True
+    settings: DataSettings, *, masks: bool | None = False, labels: bool = True, tiles: bool = True
 ) -> list[Row]:
     """What the table, folder or file lists. A slide is one row.
 
     Args:
         masks: Whether the rows have masks in place of labels; None for whichever the data has.
         labels: Whether a table's labels and splits are needed.
+        tiles: Whether a file with the features of a slide's tiles gives a row for each.
     """
     data = settings.data
     if not data.exists():
@@ -99,7 +104,7 @@ def read_rows(
     else:
         masks = Table(settings).names_masks() if masks is None else masks
         listed = read_table(settings, masks=masks, labels=labels)
-    rows = _at_most(with_feature_tiles(listed), data)
+    rows = _at_most(with_feature_tiles(listed) if tiles else listed, data)
     if masks is None:  # The GeoJSON beside a slide may as well label its tiles.
         masks = any(row.masks and not is_slide(row.path) for row in rows)
     if masks:
@@ -264,7 +269,7 @@ def _image(row: Row) -> str:
 
 
 def _tiles(row: Row, scale: Scale, settings: DataSettings, annotated: bool) -> list[Row]:
-    """The tiles take their labels from the annotations; without any, from the slide's row."""
+    """The tiles take their labels from the annotations; without any, perhaps from the slide's."""
     try:
         with reading(row.path):
             slide = open_slide(row.path)
@@ -276,7 +281,17 @@ def _tiles(row: Row, scale: Scale, settings: DataSettings, annotated: bool) -> l
         return [row._replace(problem=error.cause)]
     if regions and not any(tiles.values()):
         notices.print(f"Warning: {row.path}: no annotation covers enough of a tile to label it.")
+    whole = label_of_tiles(row, settings) if annotated and not regions else ""
     return [
-        row._replace(name=f"{row.name}#{tile}", part=tile, label=label if regions else row.label)
+        row._replace(name=f"{row.name}#{tile}", part=tile, label=label or whole)
         for tile, label in tiles.items()
     ]
+
+
+def _as_features(row: Row, settings: DataSettings) -> Row:
+    """An HDF5 file with the features of several tiles is a slide without annotations."""
+    if row.label and row.part is None and suffix(row.path.name) in FEATURES - {".npy"}:
+        with suppress(UnreadableImage):
+            if (FeatureFile.at(row.path).count or 1) > 1:
+                return row._replace(label=label_of_tiles(row, settings))
+    return row

@@ -68,6 +68,8 @@ class DataSettings(Settings):
     """Labels whose images are left out."""
     copies: Literal["refuse", "unlabel"] = "refuse"
     """What to do about one image that is in both splits, or has two labels."""
+    label_tiles: bool | Names | None = None
+    """The labels that a slide without annotations passes to all of its tiles; true for any."""
     mpp: PositiveFloat | None = None
     """Microns per pixel of the model's source images, in place of what the package says."""
     slide_mpp: PositiveFloat | dict[str, PositiveFloat] | None = None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tada.data.feature_files import FeatureFile, is_feature_file
+from tada.data.feature_files import FeatureFile, is_feature_file, with_feature_tiles
 from tada.data.images.loading import load_image, reading
 from tada.data.reading import as_samples, read_rows
 from tada.data.sample import Sample, UnreadableImage
@@ -71,7 +71,8 @@ def survey(
         decode: Open every image. Otherwise only slides are opened, and images only looked for.
         masks: Whether the task has masks in place of labels. By default, if the data has any.
     """
-    rows = read_rows(settings, masks=masks)
+    rows = read_rows(settings, masks=masks, tiles=False)
+    rows = [row._replace(problem=next(with_feature_tiles([row])).problem) for row in rows]
     masks = masks or any(row.masks for row in rows)
     drawn = {row.path: row.annotations for row in rows if row.annotations}
     samples = as_samples(rows, settings, known=tuple(known), site=site, masks=masks)
@@ -92,7 +93,7 @@ def surveyed(
                     slides += 1
                     warnings += _check_slide(sample.path, drawn.get(sample.path), settings)
                 elif is_feature_file(sample.path):
-                    FeatureFile.at(sample.path)
+                    slides += sample.part is None and bool(FeatureFile.at(sample.path).count)
                 elif decode or not os.path.isfile(sample.path):  # noqa: PTH113
                     load_image(sample, size=1)  # at the least size that its format allows
             except UnreadableImage as error:

@@ -23,6 +23,7 @@ def write_predictions(
     unreadable: Mapping[int, str] | None = None,
     point: OperatingPoint | None = None,
     sets: PredictionSets | None = None,
+    more: Mapping[str, Sequence[object]] = {},
 ) -> None:
     """Write a row for each sample. An unreadable image has no label, and the cause as ``problem``.
 
@@ -30,6 +31,7 @@ def write_predictions(
         unreadable: The cause, by position among the samples.
         point: Adds the column ``positive``.
         sets: Adds the column ``set``.
+        more: Further columns.
     """
     causes = unreadable or {}
     columns: dict[str, Sequence[object]] = {
@@ -39,13 +41,14 @@ def write_predictions(
             causes.get(index, "unreadable" if missing else "")
             for index, missing in enumerate(np.isnan(predictions.confidence))
         ],
+        **more,
     }
     if point:
         flags = zip(point.positives(predictions), columns["problem"], strict=True)
         columns["positive"] = ["" if problem else _flag(flag) for flag, problem in flags]
     if sets:
         columns["set"] = ["|".join(names) for names in sets.names(predictions)]
-    _write(path, "path", [sample.name for sample in samples], predictions, columns)
+    write_table(path, "path", [sample.name for sample in samples], predictions, columns)
 
 
 def write_groups(
@@ -77,18 +80,22 @@ def write_groups(
             name: np.bincount(owners[chosen], minlength=len(groups.names) + 1)[:-1].tolist()
             for name, chosen in counted.items()
         }
-        _write(table, level, groups.names, groups.predictions, {"images": groups.sizes, **counts})
+        write_table(
+            table, level, groups.names, groups.predictions, {"images": groups.sizes, **counts}
+        )
         written.append(table)
     return written
 
 
-def _write(
+def write_table(
     path: Path,
     heading: str,
     names: Sequence[str],
     predictions: Predictions,
     columns: Mapping[str, Sequence[object]],
 ) -> None:
+    """Write a row for each of ``names``: its verdict, the ``columns``, and its probabilities."""
+
     def rows() -> Iterator[list[object]]:
         verdicts = zip(
             names,

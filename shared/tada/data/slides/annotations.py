@@ -38,7 +38,7 @@ def of_slide(slide: Slide, named: Path | None, label: str = "") -> list[Region]:
     regions = read_annotations(path, slide.size, slide.corner, label)
     if not regions:
         notices.print(
-            f"Warning: {path} outlines no area, so every tile takes the label of its slide. "
+            f"Warning: {path} outlines no area, so the slide counts as not annotated. "
             "Points, lines, detections and tiles label nothing."
         )
     return regions

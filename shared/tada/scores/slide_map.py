@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from tada.data import geojson
-from tada.data.sample import Tile
-from tada.data.slides.slide import Slide
+from tada.data.feature_files import is_feature_file
+from tada.data.sample import Sample, Tile, UnreadableImage
+from tada.data.slides.slide import Slide, open_slide
+from tada.runtime.console import notices
 from tada.runtime.files import Format, replacing
+from tada.scores.operating_point import score
 from tada.scores.predictions import Predictions
 
 MAP = Format("slide map", 1)
@@ -23,7 +27,50 @@ _PICTURE_SIDE = 1000
 _MOST_IN_LEGEND = 20
 
 
-def write_geojson(path: Path, tiles: Sequence[Tile], predictions: Predictions) -> None:
+def write_maps(
+    maps: Mapping[str, Path],
+    samples: Sequence[Sample],
+    predictions: Predictions,
+    positive: tuple[str, ...],
+    figures: Mapping[str, np.ndarray] = {},
+) -> list[Path]:
+    """Write each slide's GeoJSON to its file in ``maps``, and its picture beside that.
+
+    Args:
+        positive: The classes whose probability the picture shows. Otherwise, the uncertainty.
+        figures: Further measurements of each sample.
+    """
+    slides: dict[str, dict[int, Tile]] = defaultdict(dict)
+    for index, sample in enumerate(samples):
+        if sample.slide and isinstance(sample.part, Tile):
+            slides[sample.slide][index] = sample.part
+    written = []
+    for name, path in maps.items():
+        rows, tiles = list(slides[name]), list(slides[name].values())
+        these = predictions.rows(rows)
+        heat = "Uncertainty", these.uncertainty
+        if positive:
+            heat = f"Probability of {' or '.join(positive)}", score(these, positive)
+        write_geojson(path, tiles, these, {key: values[rows] for key, values in figures.items()})
+        written.append(path)
+        if is_feature_file(samples[rows[0]].path):
+            continue
+        picture = path.with_suffix(".png")
+        try:
+            write_heat_map(picture, open_slide(samples[rows[0]].path), tiles, these, heat)
+            written.append(picture)
+        except UnreadableImage as error:
+            picture.unlink(missing_ok=True)
+            notices.print(f"Warning: {picture} cannot be drawn. {error}")
+    return written
+
+
+def write_geojson(
+    path: Path,
+    tiles: Sequence[Tile],
+    predictions: Predictions,
+    figures: Mapping[str, np.ndarray] = {},
+) -> None:
     """One QuPath tile object for each tile, with its class, and its figures as measurements."""
     colours = dict(
         zip(predictions.classes, _colours(len(predictions.classes)).tolist(), strict=True)
@@ -35,7 +82,7 @@ def write_geojson(path: Path, tiles: Sequence[Tile], predictions: Predictions) -
                 properties = {
                     "objectType": "tile",
                     "classification": {"name": label, "color": colours[label]},
-                    "measurements": _measurements(predictions, index),
+                    "measurements": _measurements(predictions, index, figures),
                 }
             add([[_square(tile)]], properties)
 
@@ -98,7 +145,9 @@ def _square(tile: Tile) -> list[list[int]]:
     return [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
 
 
-def _measurements(predictions: Predictions, index: int) -> dict[str, float]:
+def _measurements(
+    predictions: Predictions, index: int, more: Mapping[str, np.ndarray]
+) -> dict[str, float]:
     probabilities = predictions.probabilities[index]
     figures = {
         "confidence": probabilities.max(),
@@ -106,5 +155,6 @@ def _measurements(predictions: Predictions, index: int) -> dict[str, float]:
         "review": predictions.review[index],
         "unfamiliar": predictions.unfamiliar[index],
         **{f"p_{name}": p for name, p in zip(predictions.classes, probabilities, strict=True)},
+        **{name: values[index] for name, values in more.items()},
     }
     return {name: round(float(value), 6) for name, value in figures.items()}
