@@ -9,7 +9,7 @@ from tada import TadaError
 from tada.adaptation.learner import Learner
 from tada.adaptation.state import NOISY_SUMS, NoisySums
 from tada.adaptation.task import initial_state, load_model, method_for, task_for
-from tada.data import DataSettings, read_samples, synthetic
+from tada.data import DataSettings, synthetic
 from tada.encoders.device import pick_device
 from tada.nuclei import synthetic as synthetic_nuclei
 from tada.recipe import METHODS, TASKS, Recipe
@@ -61,7 +61,7 @@ class World:
         def read(entry, known=()):
             given = {key: value for key, value in entry.items() if key != "name"}
             data = DataSettings(**given | {"data": folder / entry["data"]})
-            return read_samples(data, known=known, masks=masks)
+            return task_for(task).read(data, known=known)
 
         recipe = self.recipe(*["nuclei.source_steps=30"] * masks)
         self.package = prepare(read(source), recipe, folder / "p", cache=folder, device=device)
