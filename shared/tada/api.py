@@ -253,14 +253,14 @@ def adapt(
     from tada.tasks.preparing import prepare
 
     is_package = isinstance(model, str | PathLike) and Path(model).suffix == ".safetensors"
-    given = {"classes": tuple(classes) or None, "size": size, "mean": mean, "std": std}
-    own = {} if is_package else _model_settings(model)
-    own |= {key: value for key, value in given.items() if value is not None}
     package = Package.load(Path(cast(AnyPath, model))) if is_package else None
-    task = {"task": package.info.task} if package else {}
-    settings = validate(Recipe, task | recipe | {"model": own}, place="adapt")
+    given = {"classes": tuple(classes) or None, "size": size, "mean": mean, "std": std}
     with TemporaryDirectory() as scratch:
         kept = Path(cache or scratch)
+        own = {} if package else _model_settings(model, Path(scratch) if source is None else None)
+        own |= {key: value for key, value in given.items() if value is not None}
+        task = {"task": package.info.task} if package else {}
+        settings = validate(Recipe, task | recipe | {"model": own}, place="adapt")
 
         def read(images: Any, name: str, known: Sequence[str], scale: "Scale") -> "list[Sample]":
             if not isinstance(images, str | PathLike | dict):
@@ -283,14 +283,17 @@ def adapt(
         return _wrapped(learner.site_model(None), samples[0].levels)
 
 
-def _model_settings(model: Any) -> dict[str, Any]:
-    from torch import nn
+def _model_settings(model: Any, folder: Path | None) -> dict[str, Any]:
+    """With a ``folder``, a module is also saved there, as a source's checkpoint."""
+    import torch
 
     from tada.encoders.loaders.module import settings_of
 
-    if isinstance(model, nn.Module):
-        return settings_of(model)
-    return dict(model) if isinstance(model, dict) else {"backbone": model}
+    if not isinstance(model, torch.nn.Module):
+        return dict(model) if isinstance(model, dict) else {"backbone": model}
+    if folder:
+        torch.save(model.state_dict(), folder / "module.pt")
+    return settings_of(model) | {"checkpoint": folder and folder / "module.pt"}
 
 
 def prepare_package(

@@ -46,7 +46,7 @@ class Scenario(Recipe):
             if site.name.casefold() in seen:
                 raise ValueError(f'two sites are named "{site.name}"')
             seen.add(site.name.casefold())
-        if not (self.source or self.prepared or self.model.checkpoint or self.model.classes):
+        if not (self.source or self.prepared or self.model.checkpoint):
             raise ValueError('"source" is missing. Give it, "model.checkpoint" or "prepared"')
         return self
 

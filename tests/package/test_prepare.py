@@ -103,6 +103,19 @@ def test_a_checkpoint_of_another_shape_is_named(world, checkpoint):
         world.prepare(*checkpoint[1], "model.classes=[a, b]", source=None)
 
 
+def test_a_checkpoint_that_guesses_gets_a_warning(world, checkpoint, capsys):
+    world.prepare(*checkpoint[1], CLASSES)
+    assert "hardly better than guessing" in " ".join(capsys.readouterr().err.split())
+
+
+def test_weights_with_no_head_need_images(world, checkpoint):
+    headless = *checkpoint[1], "model.keep_head=false"
+    assert world.prepare(*headless).info.temperature != 1
+    for settings in ((), (CLASSES,)):
+        with pytest.raises(TadaError, match=r"needs a head|needs labelled images"):
+            world.prepare(*headless, *settings, source=None)
+
+
 def test_a_small_class_leaves_no_trace(world):
     rare = [
         replace(s, label="rare disease", patient=f"r{i}") for i, s in enumerate(world.sites[0][:4])

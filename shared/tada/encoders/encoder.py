@@ -102,7 +102,7 @@ class Encoder(nn.Module):
             "classifier": classifier,
             "hidden": head.hidden if head else (),
         }
-        parts["centred"] = spec.centred and not head
+        parts |= {"trained_head": bool(head), "centred": spec.centred and not head}
         parts |= plain.tapped(settings, anatomy, head=bool(head))
         encoder = cls(spec.model_copy(update=parts), model)
         if head and head.hidden:

@@ -23,6 +23,7 @@ class EncoderSpec(Settings):
         arguments: For the model's constructor, as JSON.
         options: Whatever else the loader needs, as JSON.
         named_weights: The digest of each tensor that the package leaves to the site's own copy.
+        trained_head: Whether the model came with its head, which was then not fitted anew.
         classifier: The model's linear layer whose input is the last layer's features, if any.
         hidden: The layers of a trained head before its last, which the features pass through.
         layers: The modules whose pooled outputs come before the last layer's features.
@@ -35,6 +36,7 @@ class EncoderSpec(Settings):
     arguments: dict[str, Any] = {}
     options: dict[str, Any] = {}
     named_weights: dict[str, str] = {}
+    trained_head: bool = False
     classifier: str | None = None
     hidden: tuple[HiddenLayer, ...] = ()
     layers: tuple[str, ...] = ()

@@ -106,6 +106,8 @@ def find_head(
         )
     if settings.checkpoint:
         notices.print("The checkpoint has no head, so one is fitted to the source's images.")
+    elif own and whole:
+        _say_replaced(width)
     return own if whole else None, None
 
 
@@ -117,11 +119,15 @@ def holds_head(settings: ModelSettings, outputs: int, labels: Sequence[str]) -> 
     if listed != own and sorted(listed) == sorted(own):
         raise TadaError(f"model.classes: the model has them in the order {', '.join(labels)}.")
     if not (fits := answers_for(outputs, settings.classes)):
-        notices.print(
-            f"A new head takes the place of the model's own, which has {outputs:,} outputs. "
-            "To keep that one, list its classes as model.classes."
-        )
+        _say_replaced(outputs)
     return fits
+
+
+def _say_replaced(outputs: int) -> None:
+    notices.print(
+        f"A new head takes the place of the model's own, which has {outputs:,} outputs. "
+        "To keep that one, list its classes as model.classes."
+    )
 
 
 def answers_for(outputs: int, classes: tuple[str, ...]) -> bool:

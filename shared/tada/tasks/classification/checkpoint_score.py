@@ -1,11 +1,19 @@
 """A trained model's answers on the source's images, which show whether it was read as meant."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
+import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from tada.data.sample import Sample
+from tada.data.taxonomy import class_key
+from tada.encoders.embedding import embed
+from tada.encoders.encoder import load_encoder
+from tada.encoders.spec import EncoderSpec
+from tada.package.contents import Contents
 from tada.runtime.console import notices
 from tada.runtime.errors import TadaError
 from tada.runtime.wording import counted
@@ -14,12 +22,29 @@ LEAST_RECALL, STANDARD_ERRORS = 0.6, 3
 """What another order of the classes must reach, and lead by, to be taken for the right one."""
 
 
-def check_answers(logits: Tensor, labels: Tensor, classes: Sequence[str]) -> None:
+def score_checkpoint(
+    contents: Contents, samples: Sequence[Sample], cache: Path, device: str
+) -> None:
+    """Check a head that came with the model, as a site will rebuild both, on cached features."""
+    spec = EncoderSpec(**{key: contents.header[key] for key in EncoderSpec.model_fields})
+    labelled = [sample for sample in samples if sample.label and sample.split == "train"]
+    if not (spec.trained_head and labelled):
+        return
+    weights = {name: tensor.cpu().numpy() for name, tensor in contents.parts["backbone"].items()}
+    found = embed(load_encoder(spec, weights, device), labelled, cache)
+    rows = [row for row in range(len(labelled)) if row not in found.unreadable]
+    scaling, keys = contents.parts["features"], [class_key(name) for name in contents.classes]
+    features = (found.features[0, rows] - scaling["mean"]) / scaling["scale"]
+    labels = np.array([keys.index(class_key(str(labelled[row].label))) for row in rows])
+    check_answers(F.linear(features, **contents.parts["head"]), labels, contents.classes)
+
+
+def check_answers(logits: Tensor, labels: np.ndarray, classes: Sequence[str]) -> None:
     """Print the score, and raise if the outputs clearly stand for the classes in another order."""
     if not len(labels):
         return
     counts = np.zeros((len(classes), len(classes)))
-    np.add.at(counts, (labels.cpu().numpy(), logits.argmax(1).cpu().numpy()), 1)
+    np.add.at(counts, (labels, logits.argmax(1).cpu().numpy()), 1)
     sizes, given = counts.sum(1), np.arange(len(classes))
     recalls, present = counts / sizes.clip(min=1)[:, None], sizes > 0
     balanced = recalls.diagonal()[present].mean()

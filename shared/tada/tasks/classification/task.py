@@ -8,6 +8,7 @@ from tada.adaptation.task import Task
 from tada.data.sample import Sample
 from tada.package.file import Arrays, Package
 from tada.recipe import Recipe
+from tada.runtime.errors import TadaError
 from tada.scores.scoring import IMAGES
 from tada.tasks.classification.source_weights import source_weights
 
@@ -24,9 +25,17 @@ class Classification(Task):
     def prepare(
         self, samples: Sequence[Sample] | None, recipe: Recipe, cache: Path, device: str
     ) -> "Contents":
+        from tada.tasks.classification.checkpoint_score import score_checkpoint
         from tada.tasks.classification.prepare import prepare
 
-        return prepare(samples, recipe, cache, device)
+        if samples is None and recipe.model.checkpoint and len(recipe.model.classes) < 2:
+            raise TadaError(
+                "Without source images, a checkpoint needs a head, and `classes`: its class names, "
+                "in the model's order."
+            )
+        contents = prepare(samples, recipe, cache, device)
+        score_checkpoint(contents, samples or (), cache, device)
+        return contents
 
     def source_weights(self, package: Package, classes: Sequence[str], recipe: Recipe) -> Arrays:
         return source_weights(package, classes, recipe)
