@@ -139,6 +139,7 @@ class Losses(Settings):
     """The weight of each term. A weight of 0 takes the term out."""
 
     supervised: NonNegativeFloat = 1.0
+    source: NonNegativeFloat = 0.0
     dice: NonNegativeFloat = 0.0
     pseudo_label: NonNegativeFloat = 1.0
     entropy: NonNegativeFloat = 0.2

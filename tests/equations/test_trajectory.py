@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from tada.equations import trajectory
+from tada.equations import laplace, trajectory
 
 
 def normal(seed, *shape):
@@ -62,3 +62,35 @@ def test_rectified_gradient_is_equation_11():
     basis, gradient, kappa = torch.linalg.qr(normal(0, 8, 3)).Q, normal(1, 8), 10
     expected = (basis @ basis.T + kappa * torch.eye(8)) @ gradient / kappa
     assert_close(trajectory.rectified(gradient, basis.T, 1 / kappa), expected)
+
+
+@pytest.mark.parametrize("rank", [2, 5])
+def test_the_source_loss_is_the_dense_quadratic_form(rank):
+    torch.manual_seed(rank)
+    features, weight, bias = (torch.randn(*shape).double() for shape in ((40, 5), (3, 5), (3,)))
+    classes = laplace.class_factor(torch.randn(40, 3).double())
+    basis, values, rest = laplace.low_rank(features.T @ features / 40, rank)
+    posterior = laplace.from_factors(classes, (basis, values, rest), torch.tensor(0.7))
+    moment = basis * (values - rest) @ basis.T + rest * torch.eye(5)
+    dense = weight.flatten() @ torch.kron(classes, moment) @ weight.flatten()
+    expected = (dense + bias @ classes @ bias) / (2 * classes.trace())
+    assert_close(trajectory.source_loss(posterior, weight, bias), expected)
+
+
+def test_the_source_loss_is_the_rise_in_cross_entropy_near_its_minimum():
+    """With one prediction for all samples, and centred features, the Kronecker form is exact."""
+    torch.manual_seed(0)
+    features, logits = torch.randn(40, 5).double(), torch.randn(3).double().expand(40, 3)
+    features, weight, bias = features - features.mean(0), torch.randn(3, 5), torch.randn(3)
+    weight, bias, classes = (
+        1e-4 * weight.double(),
+        1e-4 * bias.double(),
+        laplace.class_factor(logits),
+    )
+    posterior = laplace.from_factors(classes, laplace.feature_factor(features, 5), torch.ones(()))
+    before, after = (
+        F.cross_entropy(z, logits.softmax(1), reduction="sum")
+        for z in (logits, logits + F.linear(features, weight, bias))
+    )
+    found = classes.trace() * trajectory.source_loss(posterior, weight, bias)
+    assert_close(found, after - before, rtol=1e-3, atol=0)

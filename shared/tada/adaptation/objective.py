@@ -68,6 +68,8 @@ class Objective:
                     adapted, labels, self._recipe.training.margin
                 ),
             }
+        if posterior := self._network.posterior:
+            terms["source"] = lambda: trajectory.source_loss(posterior, *self._drift(weights))
         if batch.drawn and self._source:
             head, bases = self._network.head, (self._source.get("basis"), self._anchor.get("basis"))
             scores, source, anchor = gradients.responses(adapted, head["weight"], *bases)
@@ -75,6 +77,14 @@ class Objective:
             terms["cross_domain"] = lambda: self._cross_domain(adapted, frozen, source, batch)
             terms["cross_class"] = lambda: self._cross_class(logits, anchor, batch)
         return {k: self._weights[k] * term() for k, term in terms.items() if self._weights[k]}
+
+    def _drift(self, weights: Weights) -> tuple[Tensor, Tensor]:
+        """How the map from a source image's features to the source's logits has changed."""
+        head, parents = self._network.head, self._roles.kinship.T
+        weight, bias = parents @ weights["class/weight"], parents @ weights["class/bias"]
+        change = weight @ weights["adapter/up"] @ weights["adapter/down"]
+        shift = weight @ weights["adapter/shift"]
+        return weight + change - head["weight"], bias + shift - head["bias"]
 
     def _cross_domain(
         self, adapted: Tensor, logits: Tensor, responses: Tensor, batch: Batch

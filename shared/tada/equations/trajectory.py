@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tada.equations.laplace import KroneckerPosterior
+
 
 class Moments(NamedTuple):
     """The mean and variance of gradients' coordinates in a subspace."""
@@ -70,6 +72,24 @@ def discrepancy(reference: Moments, observed: Moments) -> Tensor:
 
 def _fixed(size: Tensor | int) -> Tensor:
     return torch.as_tensor(size).detach().clamp(min=1e-12)
+
+
+def source_loss(posterior: KroneckerPosterior, weight: Tensor, bias: Tensor) -> Tensor:
+    """What a change in the source's head adds to the source's loss (Eq. 8), to second order.
+
+    The head is at a minimum of that loss, whose Hessian is the posterior's ``G (x) A``. So this is
+    ``d' (G (x) A) d / 2`` for the change ``d``, and needs no image. It is divided by the trace of
+    ``G``, which leaves half a mean squared change in the logits of the source's images.
+
+    Args:
+        weight: ``(classes, width)``, the change in the weight.
+        bias: ``(classes,)``, that in the bias.
+    """
+    weight, bias = posterior.class_basis.T @ weight, posterior.class_basis.T @ bias
+    inside = (weight @ posterior.feature_basis).square()
+    outside = weight.square().sum(1) - inside.sum(1)
+    squares = inside @ posterior.feature_values + outside * posterior.rest + bias.square()
+    return posterior.class_values @ squares / (2 * _fixed(posterior.class_values.sum()))
 
 
 def rectified(gradient: Tensor, basis: Tensor, strength: float) -> Tensor:

@@ -116,7 +116,9 @@ class Ucda(Auto):
 
 
 class Tada(Auto):
-    defaults = tada.Tada.defaults
+    """The source's loss is written for one linear head, which nuclei do not have."""
+
+    defaults = tada.Tada.defaults | {"losses": tada.Tada.defaults["losses"] | {"source": 0}}
 
 
 class Probe(probe.Probe):

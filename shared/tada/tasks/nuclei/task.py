@@ -45,6 +45,7 @@ class NucleiTask(Task):
         given = {
             "pseudo_labels.teacher other than self": recipe.pseudo_labels.teacher != "self",
             "training.depth other than head": recipe.training.depth != "head",
+            "losses.source": recipe.losses.source,
             "model.checkpoint": model.checkpoint,
             "model.arguments or ship_weights": model.arguments or not model.ship_weights,
             "model.centred": model.centred,
