@@ -55,6 +55,8 @@ class World:
             settings = {"model": TINY["model"] | {"backbone": backbone}}
             scenario = synthetic.write_scenario(folder, settings, train=12, test=1, size=32)
         self.settings = yaml.safe_load(scenario.read_text()) | {"task": task}
+        if "background" in task_for(task).Options.model_fields:
+            self.settings["task_options"] = {"background": "stroma"}
         _, source, sites = map(self.settings.pop, ("name", "source", "sites"))
         self.folder, self.device = folder, device
 
