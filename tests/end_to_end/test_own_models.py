@@ -150,7 +150,7 @@ def test_a_plug_in_module(scenario, source, tmp_path, monkeypatch):
     torch.save({"model_state_dict": own.state_dict()}, tmp_path / "own.pt")
     model = PLAIN | {"backbone": "our-net", "arguments": {"width": 12, "outputs": 3}}
     model |= {"checkpoint": str(tmp_path / "own.pt"), "classes": CLASSES}
-    rig = rig_of(scenario, tmp_path / "run", model, "privacy.min_patients=1")
+    rig = rig_of(scenario, tmp_path / "run", model, "privacy.min_patients=1", "method=tada")
     check_start(rig, own, source)
     check_export(rig, source)
 
