@@ -12,7 +12,12 @@ from tada.runtime.files import write_whole
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 MAKE = SHARED / "scenarios" / "make.py"
-NAMES = ("skin", "colon", "lung", "slides", "stain")
+REAL = ("blood", "tb", "glaucoma", "retina", "grades")
+SIMULATED = ("skin", "colon", "lung", "slides", "stain")
+NAMES = REAL + SIMULATED
+FIVE_LABELS = tuple(f"{name}+5" for name in REAL[:4])
+DATA_SETS = {"grades": "retina", "slides": "colon", "stain": "colon", "lung": "colon"}
+"""Scenarios that share images with another."""
 
 
 def make_scenario(name: str, seed: int, folder: Path, shots: int | None = None) -> Path:

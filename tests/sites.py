@@ -4,7 +4,7 @@ from conftest import TINY
 
 from tada.adaptation.learner import Learner
 from tada.adaptation.task import initial_state
-from tada.data import DataSettings, read_samples, synthetic
+from tada.data import DataSettings, Sample, read_samples, synthetic
 from tada.federation.updates import aggregate
 from tada.recipe import Recipe
 from tada.runtime.settings import validate
@@ -36,6 +36,18 @@ class World:
         classes, settings = package.taxonomy.classes(labels), recipe(*overrides)
         learner = Learner(package, samples, settings, classes, cache=self.cache, **options)
         return learner, initial_state(package, classes, settings)
+
+
+def drawn(folder, counts, shots, name=str, seed=0):
+    """A site with the source's stain; ``name`` turns a tile's class into its label."""
+    truth = synthetic.write_folder(folder, counts, seed=seed + 7)
+    samples = []
+    for label in counts:
+        for i, path in enumerate(p for p in truth if truth[p] == label):
+            test = i >= 0.7 * counts[label]
+            shown = name(label) if test or i < shots else None
+            samples.append(Sample(str(path), path, shown, str(path), "test" if test else "train"))
+    return samples
 
 
 def federate(learners, state, rounds):

@@ -130,6 +130,7 @@ class PackageSettings(Settings):
     energy: Annotated[float, Field(gt=0, le=1)] = 0.98
     projection: bool = True
     ridge: PositiveFloat = 2.5
+    noise: NonNegativeFloat = 1.0
     epsilon: Annotated[float, Field(ge=0.01, le=100)] | None = None
     delta: Annotated[float, Field(gt=0, lt=1)] = 1e-5
     one_image_per_patient: bool = False
@@ -179,7 +180,7 @@ class PseudoLabels(Settings):
     filter_rounds: NonNegativeInt = 3
     shares: Literal["estimated", "uniform"] = "estimated"
     metric: bool = True
-    smoothing: Fraction = 0.7
+    smoothing: Fraction = 0.8
 
 
 class Recipe(Settings):

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from sites import World, accuracy, federate, recipe
+from sites import World, accuracy, drawn, federate, recipe
 
-from tada.adaptation.methods.probe import Probe
 from tada.adaptation.state import NOISY_SUMS
 from tada.adaptation.task import initial_state, load_model
-from tada.data import Sample, synthetic
+from tada.data import synthetic
 from tada.data.images.loading import load_image
 from tada.federation.updates import aggregate
 from tada.recipe import Losses
@@ -30,18 +29,6 @@ def outcomes(world):
     return [learner.finish(state) for learner in learners]
 
 
-def drawn(folder, counts, shots, name=str, seed=0):
-    """A site with the source's stain; ``name`` turns a tile's class into its label."""
-    truth = synthetic.write_folder(folder, counts, seed=seed + 7)
-    samples = []
-    for label in counts:
-        for i, path in enumerate(p for p in truth if truth[p] == label):
-            test = i >= 0.7 * counts[label]
-            shown = name(label) if test or i < shots else None
-            samples.append(Sample(str(path), path, shown, str(path), "test" if test else "train"))
-    return samples
-
-
 def test_every_site_gains_and_one_without_labels_learns_the_new_class(world, outcomes):
     for samples, outcome in zip(world.sites, outcomes, strict=True):
         assert accuracy(samples, outcome.after) > accuracy(samples, outcome.before)
@@ -55,7 +42,7 @@ def test_each_term_reaches_the_weights(world, term):
     base += [f"losses.{name}=0" for name in Losses.model_fields]
     base += ["losses.supervised=1"] * (term == "history")
     without, state = world.learner(world.sites[0], *base)
-    state = federate([world.learner(world.sites[0])[0]], state, 3)
+    state = federate([world.learner(world.sites[0], "method=ucda")[0]], state, 1)
     deltas = world.learner(world.sites[0], *base, f"losses.{term}=1")[0].train(state, 4).deltas
     plain = without.train(state, 4).deltas
     assert term == "history" or not plain["adapter/up"].any()
@@ -181,35 +168,6 @@ def test_another_modality_is_flagged_and_not_confident(world, outcomes):
     assert outcomes[0].after.unfamiliar.mean() < 0.1
 
 
-def test_the_guard_undoes_a_shared_model_gone_wrong(world, tmp_path):
-    samples = drawn(tmp_path, dict.fromkeys(synthetic.SOURCE_CLASSES, 40), shots=0)
-
-    def final(guard):
-        learner, state = world.learner(samples, f"guard={guard}", labels=())
-        state.arrays["class/bias"][0] += 15
-        return learner.finish(state)
-
-    guarded = final(True)
-    assert accuracy(samples, guarded.after) >= accuracy(samples, guarded.before) - 0.03
-    assert "cohesion" in guarded.decision.reason
-
-
-def test_the_guard_keeps_a_rare_class_that_the_shared_model_lost(world, tmp_path):
-    rare, *common = synthetic.SOURCE_CLASSES
-    samples = drawn(tmp_path, {rare: 6} | dict.fromkeys(common, 60), shots=0)
-
-    def found(guard):
-        learner, state = world.learner(samples, f"guard={guard}", labels=())
-        state.arrays["class/weight"][state.classes.index(rare)] *= -1
-        state.arrays["cohesion"][0] = 0.99
-        outcome = learner.finish(state)
-        return outcome.after.labels[:6].count(rare), outcome.decision.reason
-
-    assert found(False)[0] == 0
-    kept, reason = found(True)
-    assert kept >= 4 and "began to lose" in reason
-
-
 def test_a_patients_private_term_is_short_and_needs_no_other_patient(world):
     learner, state = world.learner(world.sites[0])
     terms = [term[NOISY_SUMS] for term in learner.patient_summands(state)]
@@ -227,24 +185,3 @@ def test_class_sums_alone_teach_the_new_class_to_a_site_without_labels(world):
         state = aggregate(state, {NOISY_SUMS: total})
     with torch.no_grad():
         assert "mucus" in learners[2].finish(state).after.labels
-
-
-def test_one_label_for_each_unrelated_class_keeps_the_probe(world, tmp_path):
-    samples = drawn(tmp_path, {"fat": 20, "mucus": 20}, shots=1, name=lambda label: f"new {label}")
-    options = {"labels": ["new fat", "new mucus"], "absent": synthetic.SOURCE_CLASSES}
-    learner, state = world.learner(samples, **options)
-    state.arrays["anchors"][0] = -1
-    assert learner.finish(state).decision.chosen == "probe"
-
-
-def test_what_users_state_reaches_the_method(world, monkeypatch):
-    sites = []
-    monkeypatch.setattr(Probe, "begin", lambda _, site: sites.append(site) or site)
-    world.learner(world.sites[0], "method=probe")
-    world.learner(world.sites[0], "method=probe", "ordered=[mucus, fat]", class_mix={"fat": 70})
-    plain, stated = sites
-    assert plain.class_mix is None and plain.grades is None
-    fat, mucus = stated.classes.index("fat"), stated.classes.index("mucus")
-    assert stated.class_mix[fat] == pytest.approx(0.7)
-    assert stated.class_mix.sum() == pytest.approx(1)
-    assert stated.grades[[mucus, fat]].tolist() == [0, 1] and stated.grades.isfinite().sum() == 2

@@ -66,8 +66,8 @@ def test_blank_images_or_none_are_not_centred():
 
 
 def test_a_site_computes_and_exports_the_sources_features(world, lesions, tmp_path):
-    package = world.prepare(source=lesions)
-    centred, plain = (encoder_of(p, "cpu") for p in (package, world.package))
+    package = world.prepare("model.size=64", source=lesions)
+    centred, plain = (encoder_of(p, "cpu") for p in (package, world.prepare("model.size=64")))
     assert centred.spec.centred and centred.key != plain.key
     images = torch.rand(2, *plain.blank().shape[1:])
     assert not torch.allclose(centred(images), plain(images), atol=1e-3)
@@ -75,3 +75,13 @@ def test_a_site_computes_and_exports_the_sources_features(world, lesions, tmp_pa
     pixels = np.stack([package.preprocessing.pixels(Image.open(s.path)) for s in lesions[:3]])
     model = Classifier.source_only(package, "cpu")
     assert write_onnx(model, tmp_path / "model.onnx", pixels) < 1e-4
+
+
+def test_a_released_package_keeps_its_close_up(world):
+    package = world.prepare("model.centred=true")
+    header = package.info.model_dump(exclude={"close_up"})
+    released = encoder_of(replace(package, info=type(package.info)(**header)), "cpu")
+    encoder, images = encoder_of(package, "cpu"), torch.rand(2, 3, 32, 32)
+    expected = (encoder(images) + encoder(close_up(images))) / 2
+    torch.testing.assert_close(released(images), expected)
+    assert released.key != encoder.key

@@ -31,7 +31,7 @@ def checkpoint(tmp_path):
 
 def test_a_package_holds_every_part_and_nothing_per_image(world):
     parts = {name: shapes for name, _, shapes in world.package.contents()}
-    assert set(parts) == {"backbone", "features", "head", "laplace", "source", "anchor"}
+    assert set(parts) == {"backbone", "features", "head", "classes", "laplace", "source", "anchor"}
     sizes = {size for name in set(parts) - {"backbone"} for s in parts[name].values() for size in s}
     patients = len({sample.patient for sample in world.source})
     assert max(sizes - {parts["head"]["weight"][1]}) <= patients / 10

@@ -16,10 +16,14 @@ from tada.encoders.embedding import load_pixels
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ImageSite(Site):
-    """``frozen`` has the pool's features under the package's own backbone."""
+    """Attributes:
+    frozen: The pool's features under the package's own backbone.
+    secret: A digest of the pool's images and labels, to seed noise that others must not know.
+    """
 
     source: Network
     frozen: Tensor
+    secret: bytes
     _embedded: list[tuple[Weights, Tensor]] = field(default_factory=list)
 
     def pixels(self, rows: Tensor) -> Tensor:

@@ -15,16 +15,15 @@ from tada.equations import laplace
 from tada.equations.calibration import patient_folds
 from tada.equations.familiarity import spread, strangeness
 from tada.equations.neighbours import Graph, nearest, neighbour_scatter
-from tada.equations.ridge import Ridge, class_balance, whiten
+from tada.equations.ridge import Posterior, Ridge, class_balance, whiten
 from tada.package.file import NO_LIMIT, Package
 
 METRIC_NEIGHBOURS = 3
 GRAPH_NEIGHBOURS = 10
-SHRINKAGE = 1.5
+SHRINKAGE = 6.0
 POSTERIOR_RANK = 32
 FOLDS = 5
 NEAR = 0.7
-FEW_PATIENTS = 15
 
 
 class Geometry:
@@ -39,6 +38,7 @@ class Geometry:
         self.features, self.learn_metric = features, learn_metric
         self.mean, self.spread = features.mean(0), spread(features)
         self._between: Graph | None = None
+        self._regressions: dict[float, Posterior] = {}
 
     @cached_property
     def root(self) -> Tensor:
@@ -64,12 +64,11 @@ class Geometry:
         """A solver for ``rows`` that knows of the other images only their mean and spread."""
         return Ridge(self.features[rows], len(self.spread) ** 0.5 * self.spread.diag(), self.mean)
 
-    def sharpened(self, rows: Tensor) -> Tensor:
-        """Each image's scores by a plain head's ``rows``, as if fitted in this site's metric."""
-        weight = torch.cholesky_solve((rows * self.spread.square()).T, self.root, upper=True)
-        scores = (self.features - self.mean) @ weight
-        explained = self.ridge.fit(scores, torch.ones_like(scores[:, 0]), 1.0)
-        return scores - F.linear(self.features, *explained)
+    def regression(self, penalty: float) -> Posterior:
+        """The regression on all the whitened images."""
+        if penalty not in self._regressions:
+            self._regressions[penalty] = Posterior(self.ridge.whitened, penalty)
+        return self._regressions[penalty]
 
     @cached_property
     def graph(self) -> Graph:
@@ -175,17 +174,6 @@ class Pool:
         neither that classes cluster nor that predictions are right.
         """
         return self.geometry.graph_between(self.patients)
-
-    @property
-    def breadth(self) -> float:
-        """From 0 to 1: how far so many patients can speak for the ones that the site will see."""
-        return 1 / (1 + (FEW_PATIENTS / len(self.patients.unique())) ** 2)
-
-    @property
-    def thinly_labelled(self) -> bool:
-        """Whether the usual labelled class has only a label or two."""
-        shots = self.labels.sum(0)[self.labelled_classes]
-        return bool(len(shots) and shots.median() < 3)
 
     def folds(self) -> list[Tensor]:
         """Masks that deal the labelled images out by patient."""

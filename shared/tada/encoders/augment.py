@@ -1,4 +1,4 @@
-"""Flips, rotations, zoom and colour changes that imitate another laboratory or camera."""
+"""Flips, rotations, zoom, blur and colour changes that imitate another laboratory or camera."""
 
 import torch
 import torch.nn.functional as F
@@ -36,3 +36,17 @@ def _recolour(pixels: Tensor, draws: Tensor) -> Tensor:
     )
     density = -pixels.clamp(min=1 / 256).log()
     return (-torch.einsum("nij,njhw->nihw", mixing, density)).exp().clamp(0, 1)
+
+
+def blur(pixels: Tensor, draws: Tensor) -> Tensor:
+    """Three images in five lose focus, by a Gaussian of up to 1.4 pixels.
+
+    Args:
+        draws: Those of :func:`augment`, which uses only the sign of the second.
+    """
+    deviation = (2.4 * draws[:, 1:2].abs() - 1).clamp(min=0.01)
+    taps = (-(torch.arange(-3, 4, device=draws.device) / deviation).square() / 2).softmax(1)
+    taps = taps.repeat_interleave(3, 0)[:, None, None]
+    planes = F.pad(pixels.flatten(0, 1)[None], (3, 3, 3, 3), mode="reflect")
+    planes = F.conv2d(F.conv2d(planes, taps, groups=len(taps)), taps.mT, groups=len(taps))
+    return planes[0].unflatten(0, (-1, 3))

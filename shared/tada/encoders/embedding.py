@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tada.data.images.loading import load_image
 from tada.data.sample import Sample, UnreadableImage
-from tada.encoders.augment import DRAWS, augment
+from tada.encoders.augment import DRAWS, augment, blur
 from tada.encoders.cache import FeatureCache
 from tada.encoders.decoding import ahead, content_keys, read_each
 from tada.encoders.encoder import Encoder
@@ -22,6 +22,9 @@ SHARD_IMAGES = 256
 """Images are decoded, embedded and saved this many at a time, so an interruption loses no more."""
 
 CHUNK_IMAGES = 2048
+
+FIRST_COPY = 2
+"""The view of the first augmented copy. Under 1, a cache may hold copies without blur."""
 
 _OVERFLOW = "the model's features for it are not finite; on a GPU, try `device: cpu`"
 
@@ -76,7 +79,8 @@ def embed_chunks(
         return
     if not keys:
         keys = content_keys(samples) if cache or copies else [""] * len(samples)
-    store, views = FeatureCache.open(cache, backbone.key) if cache else None, range(1 + copies)
+    store = FeatureCache.open(cache, backbone.key) if cache else None
+    views = [0, *range(FIRST_COPY, FIRST_COPY + copies)]
     if store:
         store.verify([key for key in keys if isinstance(key, str)], views)
     plans = [_missing_shards(rows, keys, store, views) for rows in chunks]
@@ -88,8 +92,8 @@ def embed_chunks(
             if store:
                 elsewhere = set(chain(unreadable, *shards))
                 cached = {i: str(keys[row]) for i, row in enumerate(rows) if row not in elsewhere}
-                for view in views:
-                    store.read_into(features[view], cached, view)
+                for out, view in zip(features, views, strict=True):
+                    store.read_into(out, cached, view)
             for shard, images in zip(shards, decoded, strict=False):
                 unreadable |= _causes(shard, images)
                 if read := [row for row in shard if row not in unreadable]:
@@ -109,7 +113,7 @@ def features_of(
     """The features of images given as bytes, augmented first if there are ``draws`` for that."""
 
     def forward(pixels: Tensor, draws: Tensor | None = None) -> Tensor:
-        images = pixels / 255 if draws is None else augment(pixels / 255, draws)
+        images = pixels / 255 if draws is None else blur(augment(pixels / 255, draws), draws)
         return backbone.infer(backbone.normalise(images))
 
     arrays = [pixels] if draws is None else [pixels, draws.astype(np.float32)]
@@ -123,7 +127,7 @@ def load_pixels(backbone: Encoder, samples: Sequence[Sample]) -> list[np.ndarray
 
 
 def _missing_shards(
-    rows: range, keys: Keys, store: FeatureCache | None, views: range
+    rows: range, keys: Keys, store: FeatureCache | None, views: Sequence[int]
 ) -> list[list[int]]:
     """Those of ``rows`` that must be embedded, a shard's worth at a time."""
     missing = [
@@ -140,7 +144,7 @@ def _embed_shard(
     pixels: np.ndarray,
     keys: list[str],
     store: FeatureCache | None,
-    views: range,
+    views: Sequence[int],
 ) -> np.ndarray:
     """The features, with NaN throughout for an image that has any that are not finite."""
     draws = (np.stack([_draws(key, view) for key in keys]) if view else None for view in views)

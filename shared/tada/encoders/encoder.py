@@ -155,6 +155,7 @@ class Encoder(nn.Module):
             backbone=settings.backbone,
             arguments=settings.arguments,
             centred=bool(settings.centred),
+            close_up=False,
             preprocessing=Preprocessing(**steps),
         )
 
@@ -190,7 +191,7 @@ class Encoder(nn.Module):
         way = (
             self.arithmetic
             + "float16" * (self.device.type == "cuda")
-            + "centred" * self.spec.centred
+            + ("centred" if self.spec.close_up else "middle") * self.spec.centred
         )
         way += self.spec.model_dump_json(include=_KEYED, exclude_defaults=True)[1:-1]
         digest = hashlib.sha256((repr((settings, list(self.spec.taps))) + way).encode())
@@ -236,7 +237,7 @@ class Encoder(nn.Module):
             return self(images)
 
     def forward(self, images: Tensor) -> Tensor:
-        views = [images, close_up(images)] if self.spec.centred else [images]
+        views = [images, close_up(images)] if self.spec.centred and self.spec.close_up else [images]
         with mixed_precision(self.device):
             features = self._features(torch.cat(views))
         return features.unflatten(0, (len(views), -1)).mean(0)

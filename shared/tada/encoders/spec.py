@@ -28,7 +28,9 @@ class EncoderSpec(Settings):
         hidden: The layers of a trained head before its last, which the features pass through.
         layers: The modules whose pooled outputs come before the last layer's features.
         taps: The blocks whose outputs are the features; none for the model's own last layer.
-        centred: Average with a second pass on a close-up of the middle, and pool mostly over it.
+        centred: Pool mostly over the middle of the image.
+        close_up: If centred, also average with a second pass on the middle. Only the packages of
+            release 0.2.0, which do not have this key, were made so.
     """
 
     loader: str = "timm"
@@ -42,6 +44,7 @@ class EncoderSpec(Settings):
     layers: tuple[str, ...] = ()
     taps: tuple[int, ...] = ()
     centred: bool = False
+    close_up: bool = True
     preprocessing: Preprocessing
 
     @property

@@ -90,6 +90,11 @@ def predictive_mean(
     return (draws / temperature).softmax(2).mean(0)
 
 
+def probit(logits: Tensor, variances: Tensor) -> Tensor:
+    """The logits whose softmax is near the predictive mean, in closed form (MacKay, 1992)."""
+    return logits / (1 + torch.pi / 8 * variances).sqrt()
+
+
 def certainty(predictive: Tensor) -> Tensor:
     """A sample's weight ``exp(-entropy)`` of its predictive mean (the text after Eq. 6)."""
     return (-torch.special.entr(predictive).sum(1)).exp()

@@ -42,12 +42,62 @@ class Ridge:
             solution = design.T @ _solve(design @ design.T, targets, penalty)
         else:
             solution = _solve(design.T @ design, design.T @ targets, penalty)
-        weight = torch.linalg.solve_triangular(self._root, solution[:-1], upper=True).T
-        return weight, freedom * solution[-1] - weight @ self._centre
+        return self.head(solution[:-1], freedom * solution[-1])
+
+    def whiten(self, features: Tensor) -> Tensor:
+        return whiten(features - self._centre, self._root)
+
+    def head(self, solution: Tensor, intercept: Tensor) -> tuple[Tensor, Tensor]:
+        """The weight and bias that give ``whitened @ solution + intercept`` from the features."""
+        weight = torch.linalg.solve_triangular(self._root, solution, upper=True).T
+        return weight, intercept - weight @ self._centre
 
     @cached_property
     def _kernel(self) -> Tensor:
         return self.whitened @ self.whitened.T
+
+
+class Posterior:
+    """Bayesian linear regression on fixed rows, whose Laplace approximation is exact.
+
+    Example:
+        >>> posterior = Posterior(torch.eye(3), penalty=1.0)
+        >>> posterior.leverage
+        tensor([0.5000, 0.5000, 0.5000])
+
+    Args:
+        penalty: The variance of the noise over that of the prior.
+
+    Attributes:
+        gains: ``design @ inverse(design' design + penalty)``. The fit is ``gains' targets``.
+        leverage: ``(rows,)``, how much of its own target each row's fitted value holds.
+    """
+
+    def __init__(self, design: Tensor, penalty: float) -> None:
+        self.design, self._penalty = design, penalty
+        if len(design) <= design.shape[1]:
+            self.gains = _solve(design @ design.T, design, penalty)
+        else:
+            self.gains = _solve(design.T @ design, design.T, penalty).T
+        self.leverage = (self.gains * design).sum(1).clamp(max=1 - 1e-4)
+
+    def solve(self, moments: Tensor) -> Tensor:
+        """``inverse(design' design + penalty) @ moments``: the fit to other rows' sums."""
+        return (moments - self.gains.T @ (self.design @ moments)) / self._penalty
+
+    def denoised(self, rows: Tensor) -> Tensor:
+        """Other rows, without the directions in which the design hardly varies."""
+        shrunk = rows @ self.design.T @ self.gains
+        return shrunk + (rows - shrunk) @ self.design.T @ self.gains
+
+    def variances(self, noise: Tensor) -> Tensor:
+        """``(rows, 1)``: the predictive variance at each held-out row, given that of the noise."""
+        return noise / (1 - self.leverage[:, None])
+
+    def held_out(self, solution: Tensor, targets: Tensor) -> Tensor:
+        """Each row's fitted value, had the row been left out of the fit."""
+        leverage = self.leverage[:, None]
+        return (self.design @ solution - leverage * targets) / (1 - leverage)
 
 
 def whiten(features: Tensor, root: Tensor) -> Tensor:

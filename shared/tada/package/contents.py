@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from tada.data.taxonomy import Taxonomy, class_key
+from tada.equations.dither import Dither
 from tada.package import statistics
 from tada.package.file import Package, PackageInfo
 from tada.recipe import PackageSettings, Recipe
@@ -54,14 +55,14 @@ class Contents:
 
 
 def head_statistics(
-    data: statistics.SourceData, head: Part, settings: PackageSettings
+    data: statistics.SourceData, head: Part, settings: PackageSettings, dither: Dither | None = None
 ) -> dict[str, Part]:
     """A head's Laplace factors and gradient subspaces; nothing if there are too few patients."""
     if len(data.patients.unique()) < settings.min_statistics_patients:
         return {}
-    source, anchor = statistics.gradient_statistics(data, head, settings)
+    source, anchor = statistics.gradient_statistics(data, head, settings, dither)
     rank = data.rank(settings) // LAPLACE_RANK_DIVISOR + 1
-    posterior = statistics.fit_posterior(data, head, rank)
+    posterior = statistics.fit_posterior(data, head, rank, dither)
     return {"laplace": posterior, "source": source, "anchor": anchor}
 
 

@@ -30,6 +30,7 @@ PARTS = {
     "backbone": "the frozen backbone's weights",
     "features": "the mean and spread of each feature over the source's images",
     "head": "the source's linear classifier",
+    "classes": "each class's mean features, and the mean and variance of its held-out logits",
     "laplace": "the Kronecker factors of the head's Laplace posterior, cut to a low rank",
     "source": "the source gradient subspace, and each class's gradient mean and variance in it",
     "anchor": "the anchor gradient subspace, and the gradient mean and variance in it",
@@ -41,6 +42,7 @@ class PackageInfo(EncoderSpec):
 
     Attributes:
         blocks: The names of the backbone's parameters, block by block from the input.
+        checkpoint: Whether backbone and head were trained together on the source's images.
         temperature: What the source head's logits are divided by, to be calibrated.
         unfamiliar_above: The mean squared standardised feature above which an image is unfamiliar.
         epsilon: The package's differential privacy, if it has any.
@@ -49,6 +51,7 @@ class PackageInfo(EncoderSpec):
     task: str
     blocks: tuple[tuple[str, ...], ...]
     taxonomy: Taxonomy
+    checkpoint: bool = False
     temperature: float = 1.0
     unfamiliar_above: float = NO_LIMIT
     epsilon: float | None = None

@@ -1,6 +1,8 @@
-"""What a package says about the source's images: only sums, and only of a low rank."""
+"""What a package says about the source's images: only sums, of a low rank and with noise."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import reduce
 
 import torch
 import torch.nn.functional as F
@@ -8,13 +10,20 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from tada.equations import gradients, laplace, trajectory
-from tada.equations.calibration import fit_temperature, patient_folds
-from tada.equations.ridge import LOGIT_GAP, Ridge, class_balance
+from tada.equations.calibration import patient_folds
+from tada.equations.dither import Dither
+from tada.equations.familiarity import spread
+from tada.equations.ridge import LOGIT_GAP, class_balance
 from tada.recipe import PackageSettings
 
 GRADIENTS_FOR_SUBSPACE = 1024
 FOLDS = 3
-PENALTY_RATIOS = (1, 4, 16)
+
+INVARIANCE = 0.3
+"""The weight of a difference between an image and its augmented copy, where a label has 1."""
+
+MOST_NOISE, MOST_SCALE_NOISE = 1.5, 0.2
+"""In a class mean, in units of the features' spread; and in the logarithm of that spread."""
 
 
 @dataclass(frozen=True)
@@ -32,45 +41,93 @@ class SourceData:
     patients: Tensor
     classes: int
 
+    @property
+    def members(self) -> Tensor:
+        return F.one_hot(self.labels, self.classes).float()
+
     def rank(self, settings: PackageSettings) -> int:
         """The most dimensions that a subspace may have: far fewer than there are patients."""
         allowed = int(len(self.patients.unique()) / settings.patients_per_rank)
         return min(max(allowed, 1), settings.max_rank, self.plain.shape[1])
 
 
-def fit_head(data: SourceData, least_penalty: float) -> tuple[dict[str, Tensor], float]:
-    """A class-balanced ridge head, and its temperature.
+def fit_head(
+    data: SourceData, penalties: Sequence[float], dither: Dither | None = None
+) -> tuple[dict[str, Tensor], Tensor]:
+    """A class-balanced ridge head, and each sample's logits when its patient is held out.
 
-    Folds of held-out patients give the temperature, and raise the penalty where classes overlap.
+    The regression also asks for equal logits on an image and its augmented copies, so the head
+    avoids what laboratories differ in. Of the ``penalties``, held-out patients choose one.
     """
-    features = torch.cat([data.plain[None], data.augmented])
-    copies, width = len(features), features.shape[2]
-    targets = LOGIT_GAP * F.one_hot(data.labels, data.classes).float()
-    balance = class_balance(targets / LOGIT_GAP)
-    ridge = Ridge(features.flatten(0, 1), width**0.5 * torch.eye(width))
-    folds = patient_folds(data.patients, data.labels, FOLDS)
+    members, width = data.members, data.plain.shape[1]
+    targets, balance = LOGIT_GAP * (members - 1 / data.classes), class_balance(members)
+    views = torch.cat([data.plain[None], data.augmented])
+    centre = balance @ views.mean(0) / balance.sum()
+    folds = [patient_folds(data.patients, data.labels, FOLDS) == fold for fold in range(FOLDS)]
 
-    def fit(rows: Tensor, penalty: float) -> dict[str, Tensor]:
-        sample_weight = (balance * rows).repeat(copies) / copies
-        weight, bias = ridge.fit(targets.repeat(copies, 1), sample_weight, penalty)
-        return {"weight": weight, "bias": bias}
+    def products(rows: Tensor) -> Tensor:
+        weight = (balance[rows, None] / len(views)).sqrt()
+        design = (weight * (views[:, rows] - centre)).flatten(0, 1)
+        changes = (data.augmented[:, rows] - data.plain[rows]).flatten(0, 1)
+        scatter = design.T @ design + INVARIANCE * changes.T @ changes / max(len(data.augmented), 1)
+        return torch.cat([scatter, design.T @ (weight * targets[rows]).repeat(len(views), 1)], 1)
 
-    def held_out(penalty: float) -> Tensor:
+    def fit(sums: Tensor, penalty: float, noise: Tensor | int = 0) -> dict[str, Tensor]:
+        root = torch.linalg.cholesky(sums[:, :width] + penalty * width * torch.eye(width))
+        weight = torch.cholesky_solve(sums[:, width:] + noise, root).T
+        return {"weight": weight, "bias": -weight @ centre}
+
+    parts = [products(rows) for rows in folds]
+    whole = reduce(torch.add, parts)
+
+    def attempt(penalty: float) -> tuple[dict[str, Tensor], Tensor]:
+        noise: Tensor | int = 0
+        if dither:  # An image enters a head by its residual.
+            residuals = balance[:, None] * (targets - F.linear(data.plain, **fit(whole, penalty)))
+            usual = residuals.square().mean(0).sqrt()
+            noise = dither.normal(dither.multiplier * width**0.5 * usual, width).T
+            noise = noise - noise.mean(1, keepdim=True)
         logits = torch.zeros_like(targets)
-        for fold in range(FOLDS):
-            rows = folds == fold
-            logits[rows] = F.linear(features[-1, rows], **fit(~rows, penalty))
-        return logits
+        for rows, part in zip(folds, parts, strict=True):
+            logits[rows] = F.linear(data.plain[rows], **fit(whole - part, penalty, noise))
+        return fit(whole, penalty, noise), logits
 
-    tried = {penalty: held_out(penalty) for penalty in (least_penalty * r for r in PENALTY_RATIOS)}
-    penalty = min(tried, key=lambda p: float(balance @ (tried[p] - targets).square().sum(1)))
-    logits = tried[penalty]
-    return fit(folds >= 0, penalty), fit_temperature(
-        logits, logits.argmax(1) == data.labels, balance
+    return min(
+        map(attempt, penalties), key=lambda t: float(balance @ (t[1] - targets).square().sum(1))
     )
 
 
-def fit_posterior(data: SourceData, head: dict[str, Tensor], rank: int) -> dict[str, Tensor]:
+def noisy_standardisation(
+    features: Tensor, members: Tensor, dither: Dither
+) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The features' mean and spread, and in those units each class's mean, all with noise.
+
+    The mean products of the class means' noise come too, so a site can take them off a distance.
+    """
+    counts, width, scale = members.sum(0), features.shape[1], spread(features)
+    noise = scale * dither.of_means(counts, width, most=MOST_NOISE)
+    means = members.T @ features / counts[:, None] + noise
+    mean = counts @ means / counts.sum()
+    scale = scale * dither.of_means(counts.sum()[None], width, most=MOST_SCALE_NOISE)[0].exp()
+    noise = noise / scale
+    classes = {"features": (means - mean) / scale, "noise": noise @ noise.T / width}
+    return {"mean": mean, "scale": scale}, classes
+
+
+def _noisy_basis(basis: Tensor, energies: Tensor, count: int, dither: Dither | None) -> Tensor:
+    """Principal directions ``(rank, length)``, given the share of the energy that each holds.
+
+    Each is a mean of the samples weighted by their scores, and gets the noise of such a mean.
+    """
+    if not dither or not len(basis):
+        return basis
+    deviations = dither.multiplier / (count * energies.clamp(min=1e-12).sqrt())
+    return torch.linalg.qr((basis + dither.normal(deviations, basis.shape[1])).T).Q.T
+
+
+def fit_posterior(
+    data: SourceData, head: dict[str, Tensor], rank: int, dither: Dither | None = None
+) -> dict[str, Tensor]:
     """laplace-torch's Kronecker posterior over the head, with the feature factor cut to ``rank``.
 
     The prior precision maximises the marginal likelihood.
@@ -87,15 +144,23 @@ def fit_posterior(data: SourceData, head: dict[str, Tensor], rank: int) -> dict[
         )
     assert fitted.H_facs
     class_factor, feature_factor = list(fitted.H_facs.kfacs[0])
-    features = laplace.low_rank(feature_factor, rank)
-    return asdict(laplace.from_factors(class_factor, features, precision))
+    basis, values, rest = laplace.low_rank(feature_factor, rank)
+    if dither:
+        total = feature_factor.trace()
+        basis = _noisy_basis(basis.T, values / total, len(data.plain), dither).T
+        values = ((feature_factor @ basis) * basis).sum(0)
+        rest = (total - values.sum()).clamp(min=0) / max(len(basis) - len(values), 1)
+    return asdict(laplace.from_factors(class_factor, (basis, values, rest), precision))
 
 
 def gradient_statistics(
-    data: SourceData, head: dict[str, Tensor], settings: PackageSettings
+    data: SourceData,
+    head: dict[str, Tensor],
+    settings: PackageSettings,
+    dither: Dither | None = None,
 ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """The source subspace with each class's moments, and the anchor subspace with their average."""
-    features, members = data.plain, F.one_hot(data.labels, data.classes).float()
+    features, members = data.plain, data.members
     residuals = gradients.residuals(F.linear(features, **head), data.labels)
     rows = gradients.own_row_gradients(residuals, features, data.labels)
     rank = data.rank(settings)
@@ -107,6 +172,7 @@ def gradient_statistics(
         basis, spectrum = trajectory.principal_subspace(
             _clipped(sampled.flatten(1)), energy=settings.energy, max_rank=rank
         )
+        basis = _noisy_basis(basis, spectrum, len(sampled), dither)
         return {"basis": basis.unflatten(1, sampled.shape[1:]), "spectrum": spectrum}
 
     source = subspace(residuals[some, :, None] * features[some, None], max(1, rank // data.classes))

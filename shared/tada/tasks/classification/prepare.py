@@ -1,6 +1,7 @@
 """A classifier's package, from labelled images, a trained checkpoint, or both."""
 
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 import torch
@@ -10,9 +11,14 @@ from torch import Tensor
 from tada.adaptation.weights import Weights
 from tada.data.sample import Sample
 from tada.data.taxonomy import class_key
+from tada.encoders.decoding import content_keys
 from tada.encoders.embedding import embed, list_unreadable, patient_numbers
 from tada.encoders.encoder import Encoder, source_encoder
-from tada.equations.familiarity import spread, strangeness_limit
+from tada.equations import trajectory
+from tada.equations.calibration import fit_temperature
+from tada.equations.dither import Dither, secret_of
+from tada.equations.familiarity import strangeness_limit
+from tada.equations.ridge import class_balance
 from tada.package import statistics
 from tada.package.contents import (
     WITHOUT_STATISTICS,
@@ -28,6 +34,9 @@ from tada.runtime.errors import TadaError, did_you_mean
 from tada.tasks.classification.source_images import suited
 
 AUGMENTED_COPIES = 1
+
+STATISTICS_NOISE = 8
+"""How many times the head's noise the other statistics get. Accuracy hardly depends on them."""
 
 
 def prepare(samples: Sequence[Sample] | None, recipe: Recipe, cache: Path, device: str) -> Contents:
@@ -49,9 +58,12 @@ def prepare(samples: Sequence[Sample] | None, recipe: Recipe, cache: Path, devic
         contents = _from_checkpoint(names, head)
     else:
         backbone.on(device)
-        contents = _from_images(labelled, names, backbone, head, recipe.package, cache)
+        contents = _from_images(labelled, names, backbone, head, recipe, cache)
     contents.parts["backbone"] = backbone.model.state_dict()
-    contents.header |= backbone.spec.model_dump() | {"blocks": backbone.blocks()}
+    contents.header |= backbone.spec.model_dump() | {
+        "blocks": backbone.blocks(),
+        "checkpoint": bool(head),
+    }
     return contents
 
 
@@ -66,9 +78,10 @@ def _from_images(
     names: list[str],
     backbone: Encoder,
     head: Weights | None,
-    settings: PackageSettings,
+    recipe: Recipe,
     cache: Path,
 ) -> Contents:
+    settings = recipe.package
     if settings.epsilon and not settings.one_image_per_patient:
         _require_patients(samples)
     copies = 0 if head or settings.epsilon else AUGMENTED_COPIES
@@ -90,21 +103,32 @@ def _from_images(
         return contents
     contents = large_classes(names, large, settings)
     kept = large[labels]
-    mean, scale = plain[kept].mean(0), spread(plain[kept])
+    used = [samples[row] for row in compress(rows, kept.tolist())]
+    secret = secret_of([recipe.seed, *content_keys(used)])
+    labels = (large.cumsum(0) - 1)[labels[kept]]
+    dither = Dither(secret + b"statistics", STATISTICS_NOISE * settings.noise)
+    scaling, classes = statistics.noisy_standardisation(
+        plain[kept], F.one_hot(labels).float(), dither
+    )
+    mean, scale = scaling["mean"], scaling["scale"]
     data = statistics.SourceData(
         (plain[kept] - mean) / scale,
         (augmented[:, kept] - mean) / scale,
-        (large.cumsum(0) - 1)[labels[kept]],
+        labels,
         patients[kept],
         len(contents.classes),
     )
     if head:
         head = {"weight": head["weight"] * scale, "bias": head["bias"] + head["weight"] @ mean}
+        logits = F.linear(data.plain, **head)
     else:
-        head, contents.header["temperature"] = statistics.fit_head(data, settings.ridge)
-    contents.parts = {"features": {"mean": mean, "scale": scale}, "head": head}
+        head, logits = statistics.fit_head(data, [settings.ridge], Dither(secret, settings.noise))
+        right, balance = logits.argmax(1) == labels, class_balance(data.members)
+        contents.header["temperature"] = fit_temperature(logits, right, balance)
+    classes |= trajectory.moments(logits - logits.mean(1, keepdim=True), data.members)._asdict()
+    contents.parts = {"features": scaling, "head": head, "classes": classes}
     contents.header["unfamiliar_above"] = strangeness_limit(data.plain)
-    contents.parts |= head_statistics(data, head, settings)
+    contents.parts |= head_statistics(data, head, settings, dither)
     if "laplace" not in contents.parts:
         contents.notes.append(f"The source has too few patients. {WITHOUT_STATISTICS}")
     return contents

@@ -23,6 +23,8 @@ from tada.adaptation.sampling import Sampler
 from tada.adaptation.site_data import Outcome, Shown, SiteData
 from tada.adaptation.site_model import Decision
 from tada.adaptation.weights import EXCLUDED, Weights, adapt, backbone_part, with_head
+from tada.encoders.decoding import content_keys
+from tada.equations.dither import secret_of
 from tada.scores import groups
 from tada.scores.accuracy import audit_scores
 from tada.scores.metrics import Answers
@@ -53,7 +55,9 @@ class ImageData(SiteData[ImageSite]):
         return Pool.of(samples, self._frozen[rows], labels, allows, self.seen(classes), metric)
 
     def site(self, rows: Sequence[int], classes: tuple[str, ...]) -> ImageSite:
-        network, pool = self.network, self.pool(self._sampler.pool(rows), classes)
+        rows = self._sampler.pool(rows)
+        network, pool, keys = self.network, self.pool(rows, classes), self._frozen.keys
+        contents = [keys[row] for row in rows] if keys else content_keys(pool.samples)
         return ImageSite(
             classes=classes,
             pool=pool,
@@ -62,6 +66,7 @@ class ImageData(SiteData[ImageSite]):
             source_weights=network.tensors(source_weights(self.package, classes, self.recipe)),
             seen=pool.named.new_tensor(self.seen(classes)),
             frozen=pool.features,
+            secret=secret_of(zip(contents, (s.label for s in pool.samples), strict=True)),
         )
 
     def patient_sums(self, rows: Sequence[int], classes: tuple[str, ...]) -> Iterator[np.ndarray]:

@@ -38,7 +38,7 @@ def suited(samples: Sequence[Sample], recipe: Recipe) -> tuple[ModelSettings, in
         settings = settings.model_copy(update={"centred": centred})
         if centred:
             notices.print(
-                "The images have their subject in the middle, so the model looks closer at it. "
+                "The images have their subject in the middle, so the model weighs that most. "
                 "If all parts count, as in tissue, set `model.centred: false` and prepare anew."
             )
     sides = [min(image.size) for image in _some_images(samples, SIZED_IMAGES)]

@@ -136,7 +136,7 @@ def _parts(
     scale[-SHAPES:] = (types.augmented[0, :, -SHAPES:].std(0) + 1e-3) / SHAPE_WEIGHT
     types, scaling = _standardised(types, types.augmented[0].mean(0), scale)
     pooled = replace(types, plain=types.augmented[0], augmented=types.augmented[:0])
-    head, _ = statistics.fit_head(pooled, recipe.package.ridge)
+    head, _ = statistics.fit_head(pooled, [ratio * recipe.package.ridge for ratio in (1, 4, 16)])
     found = {"features": scaling, "head": head, **head_statistics(types, head, recipe.package)}
 
     ground, scaling = _standardised(ground, ground.plain.mean(0), spread(ground.plain))
