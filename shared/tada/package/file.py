@@ -42,7 +42,6 @@ class PackageInfo(EncoderSpec):
 
     Attributes:
         blocks: The names of the backbone's parameters, block by block from the input.
-        checkpoint: Whether backbone and head were trained together on the source's images.
         temperature: What the source head's logits are divided by, to be calibrated.
         unfamiliar_above: The mean squared standardised feature above which an image is unfamiliar.
         epsilon: The package's differential privacy, if it has any.
@@ -51,7 +50,6 @@ class PackageInfo(EncoderSpec):
     task: str
     blocks: tuple[tuple[str, ...], ...]
     taxonomy: Taxonomy
-    checkpoint: bool = False
     temperature: float = 1.0
     unfamiliar_above: float = NO_LIMIT
     epsilon: float | None = None

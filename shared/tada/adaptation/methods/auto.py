@@ -385,7 +385,7 @@ class Auto(Method[ImageSite, ClassMeans]):
     def begin(self, site: ImageSite) -> ImageSite:
         """A checkpoint's BatchNorm takes the site's statistics, as far as the site differs."""
         source = site.source
-        if not source.package.info.checkpoint or not normalisation.batch_norms(source.backbone):
+        if not source.package.info.trained_head or not normalisation.batch_norms(source.backbone):
             return site
         encoder = source.copy_backbone()
         layers = normalisation.batch_norms(encoder)

@@ -60,10 +60,7 @@ def prepare(samples: Sequence[Sample] | None, recipe: Recipe, cache: Path, devic
         backbone.on(device)
         contents = _from_images(labelled, names, backbone, head, recipe, cache)
     contents.parts["backbone"] = backbone.model.state_dict()
-    contents.header |= backbone.spec.model_dump() | {
-        "blocks": backbone.blocks(),
-        "checkpoint": bool(head),
-    }
+    contents.header |= backbone.spec.model_dump() | {"blocks": backbone.blocks()}
     return contents
 
 
