@@ -40,12 +40,13 @@ def test_every_site_gains_and_one_without_labels_learns_the_new_class(world, out
 def test_each_term_reaches_the_weights(world, term):
     base = ["method=ucda", "pseudo_labels.threshold=0", "training.steps=8"]
     base += [f"losses.{name}=0" for name in Losses.model_fields]
-    base += ["losses.supervised=1"] * (term == "history")
+    needs_a_move = term in ("history", "source")  # Neither pulls on weights that have not moved.
+    base += ["losses.supervised=1"] * needs_a_move
     without, state = world.learner(world.sites[0], *base)
     state = federate([world.learner(world.sites[0], "method=ucda")[0]], state, 1)
     deltas = world.learner(world.sites[0], *base, f"losses.{term}=1")[0].train(state, 4).deltas
     plain = without.train(state, 4).deltas
-    assert term == "history" or not plain["adapter/up"].any()
+    assert needs_a_move or not plain["adapter/up"].any()
     assert np.abs(deltas["adapter/up"] - plain["adapter/up"]).max() > 1e-5
     if term in ("supervised", "pseudo_label", "entropy", "diversity", "cross_class", "history"):
         assert np.abs(deltas["class/weight"] - plain["class/weight"]).max() > 1e-5

@@ -16,13 +16,13 @@ def predictions(first, review=False):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_the_threshold_is_the_highest_that_reaches_the_sensitivity(seed):
+def test_cases_that_tie_at_the_threshold_are_all_found(seed):
     rng = np.random.default_rng(seed)
-    scores = rng.integers(0, 21, 50) / 20
-    is_case, sensitivity = rng.permutation(50) <= seed, rng.choice([0.1, 0.7, 0.95, 1])
-    found = choose(predictions(scores), is_case, ("a",), sensitivity).positives(predictions(scores))
-    assert found[is_case].mean() >= sensitivity
-    assert (scores[is_case] > scores[found].min()).mean() < sensitivity
+    scores, sensitivity = rng.integers(1, 21, 20 + seed) / 20, rng.choice([0.1, 0.7, 0.95])
+    cases, promised = predictions(scores), sensitivity * (len(scores) + 1) - 1e-9
+    found = choose(cases, np.arange(len(scores)), ("a",), sensitivity).positives(cases)
+    assert found.sum() >= promised
+    assert (scores > scores[found].min()).sum() < promised
 
 
 def test_a_patient_is_the_mean_of_the_readable_images():
