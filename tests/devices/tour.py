@@ -25,7 +25,7 @@ VARIANTS = {
         ["method=ucda", "guard=true"],
     ],
 }
-"""By backbone. Some methods need BatchNorm. A task with masks keeps its own network."""
+"""By backbone, since some methods need BatchNorm. Only classification takes the second."""
 
 
 def tour(folder, device):
@@ -40,7 +40,7 @@ def tour(folder, device):
                     continue
                 world.run(recipe)
                 yield task, *variant
-            if task_for(task).masks:
+            if not task_for(task).one_label:
                 break
 
 
