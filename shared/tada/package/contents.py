@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from tada.data.taxonomy import Taxonomy, class_key
+from tada.encoders.encoder import Encoder
 from tada.equations.dither import Dither
 from tada.package import statistics
 from tada.package.file import Package, PackageInfo
@@ -42,6 +43,10 @@ class Contents:
     notes: list[str] = field(default_factory=list)
     header: dict[str, Any] = field(default_factory=dict)
     withheld: list[str] = field(default_factory=list)
+
+    def add_encoder(self, encoder: Encoder) -> None:
+        self.parts["backbone"] = encoder.model.state_dict()
+        self.header |= encoder.spec.model_dump() | {"blocks": encoder.blocks()}
 
     def write(self, path: Path, recipe: Recipe) -> Package:
         taxonomy = taxonomy_of(self.classes, recipe, self.withheld)

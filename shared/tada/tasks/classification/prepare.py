@@ -51,6 +51,7 @@ def prepare(samples: Sequence[Sample] | None, recipe: Recipe, cache: Path, devic
     labelled = [s for s in samples or () if s.label and s.split == "train"]
     if recipe.package.epsilon:
         labelled = _of_listed_classes(labelled, recipe.model.classes)
+        check_for_epsilon(labelled, recipe)
     names = list(recipe.model.classes) or sorted({str(s.label) for s in labelled})
     taxonomy_of(names, recipe)
     backbone, head = source_encoder(*suited(labelled, recipe), recipe.seed)
@@ -59,8 +60,7 @@ def prepare(samples: Sequence[Sample] | None, recipe: Recipe, cache: Path, devic
     else:
         backbone.on(device)
         contents = _from_images(labelled, names, backbone, head, recipe, cache)
-    contents.parts["backbone"] = backbone.model.state_dict()
-    contents.header |= backbone.spec.model_dump() | {"blocks": backbone.blocks()}
+    contents.add_encoder(backbone)
     return contents
 
 
@@ -79,8 +79,6 @@ def _from_images(
     cache: Path,
 ) -> Contents:
     settings = recipe.package
-    if settings.epsilon and not settings.one_image_per_patient:
-        _require_patients(samples)
     copies = 0 if head or settings.epsilon else AUGMENTED_COPIES
     labels = _label_indices(samples, names)
     embedding = embed(backbone, samples, cache, copies=copies)
@@ -163,20 +161,22 @@ def _label_indices(samples: Sequence[Sample], names: list[str]) -> Tensor:
 
 
 def _of_listed_classes(samples: list[Sample], listed: Sequence[str]) -> list[Sample]:
-    """A name that was read from the data could stand for one patient, and noise cannot hide it."""
-    if not listed:
-        raise TadaError(
-            "With package.epsilon, the class names must not come from the data, where one patient "
-            "could add one. List the source's classes in the config: `model: {classes: [A, B]}`."
-        )
     keys = set(map(class_key, listed))
-    if left_out := sorted({str(s.label) for s in samples if class_key(str(s.label)) not in keys}):
+    left_out = sorted({str(s.label) for s in samples if class_key(str(s.label)) not in keys})
+    if listed and left_out:
         notices.print(f"Left out of the package, as not in model.classes: {', '.join(left_out)}.")
     return [sample for sample in samples if class_key(str(sample.label)) in keys]
 
 
-def _require_patients(samples: Sequence[Sample]) -> None:
-    if unknown := next((sample for sample in samples if not sample.patient_known), None):
+def check_for_epsilon(samples: Sequence[Sample], recipe: Recipe) -> None:
+    """A name that was read from the data could stand for one patient, and noise cannot hide it."""
+    if not recipe.model.classes:
+        raise TadaError(
+            "With package.epsilon, the class names must not come from the data, where one patient "
+            "could add one. List the source's classes in the config: `model: {classes: [A, B]}`."
+        )
+    unknown = next((sample for sample in samples if not sample.patient_known), None)
+    if unknown and not recipe.package.one_image_per_patient:
         raise TadaError(
             f"{unknown.place}: the patient is not given, and package.epsilon protects patients. "
             "Add a patient column, or set package.one_image_per_patient if that is true."

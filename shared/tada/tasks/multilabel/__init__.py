@@ -1,0 +1,1 @@
+"""Several findings for an image, each present, absent or unknown."""
