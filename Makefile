@@ -54,5 +54,8 @@ bench: setup
 	$(BIN)/python benchmarks/stress.py --out runs/bench
 	$(BIN)/python benchmarks/speed.py --out runs/bench/speed.json
 	$(BIN)/python benchmarks/million.py
+	$(BIN)/python benchmarks/findings.py --cache runs/bench/cache
+	$(BIN)/python benchmarks/bags.py --cache runs/bench/cache
+	$(BIN)/python benchmarks/many_tiles.py
 	$(BIN)/python benchmarks/growth.py --out runs/bench/growth
 	$(BIN)/python benchmarks/nuclei.py --seed 0 --out runs/bench/nuclei-0 --ablation

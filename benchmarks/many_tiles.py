@@ -1,0 +1,56 @@
+"""The peak memory of `task: bags` at a source and a site with many slides of synthetic features.
+
+To spare the disk, the slides are links to four files.
+"""
+
+import argparse
+import resource
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import h5py
+import numpy as np
+
+import tada
+from tada.recipe import Recipe
+from tada_client.site.folder import Site
+
+
+def write_slides(folder: Path, slides: int, tiles: int, width: int) -> Path:
+    rng, rows = np.random.default_rng(0), ["path,label,patient"]
+    tumour = rng.standard_normal(width, np.float32)
+    for number in range(4):
+        features = rng.standard_normal((tiles, width), np.float32)
+        features[: number % 2 * tiles // 20] += tumour
+        with h5py.File(folder / f"{number}.hdf5", "w") as file:
+            file["features"] = features
+            file["coords"] = 256 * np.stack(np.divmod(np.arange(tiles), 100), 1)
+    for number in range(slides):
+        (folder / f"slide-{number}.h5").symlink_to(f"{number % 4}.hdf5")
+        rows.append(f"slide-{number}.h5,{('normal', 'tumour')[number % 2]},{number}")
+    (folder / "slides.csv").write_text("\n".join(rows))
+    return folder / "slides.csv"
+
+
+def report(stage: str) -> None:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f"{stage}: a peak of {peak:.2f} GiB, after {time.process_time():.0f} CPU-seconds")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, default in (("slides", 1000), ("tiles", 10_000), ("width", 512)):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    with TemporaryDirectory() as name:
+        table = write_slides(folder := Path(name), **vars(parser.parse_args()))
+        tada.prepare_package(table, folder / "package", task="bags")
+        report("Prepared")
+        (folder / "config.yaml").write_text(f"name: site\ndata: {table.name}")
+        site = Site(folder / "config.yaml")
+        done = site.adapt_alone(site.keep_package(folder / "package"), Recipe(task="bags"))
+        report(f"Adapted, and predicted {done.results['predicted']}")
+
+
+if __name__ == "__main__":
+    main()
