@@ -27,17 +27,20 @@ class SelfTraining(Method[ImageSite, StateT]):
 
     def step(self, site: ImageSite, state: StateT, round: int) -> Step[StateT]:
         pool, news = site.pool, site.pool.labelled_classes & ~state.labelled
+        weights = state.weights | site.local_weights
         if news.any():
             state = replace(state, labelled=state.labelled | news)
             ones = torch.ones_like(pool.labels[:, 0])
             targets = Targets(pool.labels, ones, ones, self.possible(site, state))
-            weights = descend(site, state.weights, targets, self.recipe, 1, labels_only=True)
-            return Step(replace(state, weights=weights), pool.labels, pool.named)
-        if round == 1:
+            weights = descend(site, weights, targets, self.recipe, 1, labels_only=True)
+            used = pool.named
+        elif round == 1:
             return Step.idle(site, state)
-        targets = pseudo_labels(site, state.weights, self.possible(site, state), self.recipe, round)
-        weights = descend(site, state.weights, targets, self.recipe, round)
-        return Step(replace(state, weights=weights), targets.probabilities, pool.named | True)
+        else:
+            targets = pseudo_labels(site, weights, self.possible(site, state), self.recipe, round)
+            weights, used = descend(site, weights, targets, self.recipe, round), pool.named | True
+        shared = {name: weights[name] for name in state.weights}
+        return Step(replace(state, weights=shared), targets.probabilities, used)
 
     def candidates(self, site: ImageSite, state: StateT, rounds: int) -> list[Candidate]:
         source = MethodState.unlabelled(without_backbone(site.source_weights))
@@ -61,4 +64,4 @@ class SelfTraining(Method[ImageSite, StateT]):
             done = 0
         for round in range(done + 1, rounds + 1):
             state = self.step(site, state, round).state
-        return state
+        return replace(state, weights=state.weights | site.local_weights)

@@ -8,11 +8,19 @@ gradient along past ones. ``tada.equations.trajectory`` has the equations.
 
 from typing import Any, ClassVar
 
+from pydantic import Field
+
+from tada.adaptation.image_site import ImageSite
 from tada.adaptation.method import MethodState
 from tada.adaptation.self_training import SelfTraining
+from tada.runtime.settings import Settings
 
 
 class Tada(SelfTraining[MethodState]):
+    class Options(Settings):
+        centring: float = Field(default=1, ge=0, le=1)
+        """How much of the gap between the site's mean feature and the source's is taken off."""
+
     defaults: ClassVar[dict[str, Any]] = {
         "guard": False,
         "training": {"steps": 30, "learning_rate": 1e-3},
@@ -20,6 +28,17 @@ class Tada(SelfTraining[MethodState]):
         "losses": {"supervised": 1, "source": 1, "cross_domain": 1, "cross_class": 1}
         | dict.fromkeys(("pseudo_label", "entropy", "diversity", "consistency", "contrastive"), 0),
     }
+
+    def begin(self, site: ImageSite) -> ImageSite:
+        """Give the site an offset, which stays there, and which the source's loss does not see.
+
+        The paper's whole network can treat two laboratories differently. A shared linear head on
+        frozen features cannot, so the source's loss would also forbid undoing the site's shift.
+        """
+        if not site.source.standardisation["mean"].any():  # The package lacks the source's mean.
+            return site
+        offset = self.options.centring * site.pool.features.mean(0)
+        return site.with_local_weights({"offset": offset})
 
 
 METHOD = Tada
