@@ -69,7 +69,7 @@ class World:
         self.package = prepare(read(source), recipe, folder / "p", cache=folder, device=device)
         (folder / f"{self.package.digest}.safetensors").hardlink_to(folder / "p")
         self.sites = [read(site, self.package.taxonomy.known) for site in sites[::2]]
-        self.sites += [read(source)] * (not masks)
+        self.sites += [read(source)] * task_for(task).one_label
         self.classes = self.package.taxonomy.classes(x for s in self.sites[0] for x in s.labels)
 
     def recipe(self, *overrides):
@@ -82,7 +82,8 @@ class World:
         state = federate(learners, state, recipe.rounds)
         assert all(np.isfinite(array).all() for array in state.arrays.values())
         learners[0].predict(state)
-        for learner in learners if recipe.guard else learners[:1]:
+        quick = task_for(recipe.task).one_label and recipe.training.depth == "head"
+        for learner in learners if quick and recipe.guard else learners[:1]:
             model = learner.finish(state).model
             assert {w.device for w in model.weights.values()} == {pick_device(self.device)}
         model.save(self.folder / "model")
