@@ -21,6 +21,7 @@ from tada.recipe import Recipe
 from tada.tasks.bags.model import BagModel
 from tada.tasks.bags.tiles import Tiles
 from tada_client.cli import app
+from tada_client.site.models import SharedModel
 from tada_sim.run import simulate
 
 CLASSES = "normal", "tumour", "mucinous"
@@ -130,6 +131,17 @@ def test_updates_have_noise_and_count_patients(world, results):
     assert (noisy - exact).std() > 1
     terms = [term for summands in learner.patient_summands(state) for term in summands.values()]
     assert len(terms) == 3 and all(0 < np.linalg.norm(term) <= 1 for term in terms)
+
+
+def test_without_labels_a_site_like_the_source_keeps_its_head(world, results):
+    package = Package.load(world / "run/coordinator/package.safetensors")
+    members = task_for("bags").read(DataSettings(data=world / "source.csv"))
+    recipe = Recipe(task="bags")
+    learner = Learner(package, [replace(m, label=None) for m in members], recipe, CLASSES)
+    shared = SharedModel.load(world / "run/sites/a").state
+    model = learner.site_model(shared)
+    assert np.array_equal(model.weights["class/weight"][:2], package.part("head")["weight"])
+    assert model.weights["class/weight"][2].any()
 
 
 def test_a_run_with_differential_privacy(world):

@@ -206,6 +206,9 @@ class Auto(Method[BagSite, Contrasts]):
             if site.roles.new[index] and not taught[index]:
                 bias[index] = EXCLUDED
                 continue
+            unchecked = not (site.roles.new[index] or site.pool.labelled_classes[index])
+            if unchecked and site.resembles_source:  # Only labels give a better threshold.
+                continue
             fit = ClassFit(site, shared, index, self.options)
             scorer, threshold, fractions[index] = fit.best(as_source=as_source)
             weight[index], bias[index] = (
