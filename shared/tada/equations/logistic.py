@@ -72,7 +72,7 @@ def placements(scores: Tensor, positive: Tensor) -> Tensor:
 
     def below(these: Tensor, others: Tensor) -> Tensor:
         ordered = others.sort().values
-        ranks = sum(torch.searchsorted(ordered, these, right=right) for right in (False, True))
+        ranks = torch.searchsorted(ordered, these) + torch.searchsorted(ordered, these, right=True)
         return ranks / (2 * len(others))
 
     return torch.where(
