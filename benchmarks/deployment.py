@@ -4,7 +4,7 @@
     python benchmarks/deployment.py --tiny 20 --out DIR     # so many sites, with a tiny model
 
 It then runs the simulator on the same scenario, and compares the predictions. The scenario's
-sites and source may have only `name` and `data`.
+sites and source may have only `name` and `data`, and a site `classes`.
 """
 
 import argparse
@@ -64,7 +64,8 @@ def set_up(scenario: Scenario, out: Path, cache: Path) -> dict[str, list[str | P
     """Enrol the scenario's sites, and return the command that runs each party."""
     assert scenario.source is not None
     fed, recipe = out / "coordinator", scenario.recipe().model_dump(mode="json")
-    settings = [f"--set={key}={json.dumps(value)}" for key, value in recipe.items()]
+    values = recipe | {"classes": scenario.classes}
+    settings = [f"--set={key}={json.dumps(value)}" for key, value in values.items()]
     cached = f"--set=cache={cache}"
     where = "--host", "127.0.0.1", "--port", free_port()
     call(server, "init", fed, *where, cached, *settings)
