@@ -1,7 +1,9 @@
 """A case on the sites' learners, without the simulator's messages, masks and reports."""
 
+import argparse
+import copy
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
@@ -10,10 +12,10 @@ from typing import Any
 import numpy as np
 from cases import Case
 from filelock import FileLock
-from sklearn.metrics import f1_score, recall_score
+from sklearn.metrics import cohen_kappa_score, f1_score, recall_score
 
 from tada.adaptation.learner import Learner
-from tada.adaptation.task import initial_state
+from tada.adaptation.task import initial_state, method_for
 from tada.federation.updates import aggregate
 from tada.package.file import Package
 from tada.recipe import Recipe
@@ -27,6 +29,10 @@ class Bench:
 
     out: Path
     cache: Path
+
+    @classmethod
+    def of(cls, options: argparse.Namespace) -> "Bench":
+        return cls(options.out.absolute(), (options.cache or options.out / "cache").absolute())
 
     def package(self, case: Case, recipe: Recipe) -> Package:
         terms = recipe.model_dump_json(include={"model", "package", "taxonomy", "seed"})
@@ -49,6 +55,28 @@ class Bench:
         ]
 
 
+def arguments(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--cache", type=Path, help="the feature cache; by default OUT/cache")
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
+    return parser
+
+
+def print_table(title: str, names: Sequence[str], rows: Mapping[str, Sequence[float]]) -> None:
+    lines = [[title, *(f"`{name}`" for name in names), "Mean"], ["---"] * (len(names) + 2)]
+    lines += [[name, *(f"{x:.1f}" for x in (*row, np.mean(row)))] for name, row in rows.items()]
+    print("\n".join(f"| {' | '.join(line)} |" for line in lines), end="\n\n", flush=True)
+
+
+def with_recipe(learner: Learner, recipe: Recipe) -> Learner:
+    """The learner with another method, on the features and the geometry that it has already."""
+    other = copy.copy(learner)
+    other.data = copy.copy(learner.data)
+    other.data.recipe, other._method = recipe, method_for(recipe)
+    return other
+
+
 def recipe_for(case: Case, seed: int, overrides: Sequence[str] = ()) -> Recipe:
     return validate(Recipe, {"seed": seed, "taxonomy": case.taxonomy}, overrides, place="benchmark")
 
@@ -65,19 +93,21 @@ def run(case: Case, learners: Sequence[Learner], recipe: Recipe, *, alone: bool 
 
 
 def scores(case: Case, predictions: Sequence[Any]) -> dict[str, Any]:
-    """Over all sites' test images and the classes that those have, in percent."""
+    """Over all sites' test images and the classes that those have, in percent.
+
+    Kappa and the share of far-off answers take the classes as ordered by name.
+    """
     test = np.array([sample.split == "test" for site in case.sites for sample in site])
     truth = np.array([case.truth[sample.name] for site in case.sites for sample in site])[test]
-    answers, review = (
-        np.concatenate([getattr(found, key) for found in predictions])[test]
-        for key in ("labels", "review")
-    )
+    answers = np.concatenate([found.labels for found in predictions])[test]
+    ranks = np.unique([truth, answers], return_inverse=True)[1].reshape(2, -1)
     weights = [case.weights.get(name, 1) for name in truth]
     over: dict[str, Any] = {"labels": sorted(set(truth)), "sample_weight": weights}
     return {
         "macro_f1": 100 * f1_score(truth, answers, average="macro", **over),
         "sensitivities": (100 * recall_score(truth, answers, average=None, **over)).tolist(),
-        "review": 100 * float(np.average(review, weights=weights)),
+        "kappa": 100 * cohen_kappa_score(*ranks, weights="quadratic"),
+        "far_off": 100 * float(np.mean(abs(ranks[0] - ranks[1]) > 1)),
     }
 
 

@@ -1,49 +1,61 @@
 """The temperature and the flags of a site's model, from its training images."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
+from tada.adaptation.method import MethodState
 from tada.adaptation.pool import hard
 from tada.adaptation.site import Site
 from tada.adaptation.site_model import Calibration
 from tada.adaptation.weights import Weights
 from tada.equations.calibration import fit_temperature
-from tada.equations.familiarity import spread, strangeness_limit
-from tada.equations.neighbours import agreement, cohesion
+from tada.equations.familiarity import softened, spread, strangeness, strangeness_limit
+from tada.equations.neighbours import agreement
 
 REVIEWED = 0.2
-"""This fraction of the site's own images, the least confident, would be flagged for review."""
+"""This fraction of the site's images, the least confident, would be flagged for review."""
 
-LEAST_CONFIDENCE = 0.55
 NEIGHBOURS = 3
-ERRORS_PER_DISAGREEMENT = 1.12
-"""Neighbours have some errors in common, so a model errs more often than they disagree."""
-
-CLUSTERED = 0.78
-"""The cohesion from which the predicted classes count as clusters."""
 
 
-def calibrate(site: Site, features: Tensor, logits: Tensor) -> tuple[Calibration, Weights]:
+@dataclass(frozen=True, kw_only=True)
+class Assessed(MethodState):
+    """A site's model, with what its method can say about how good it is.
+
+    Attributes:
+        held_out: The logits of the pool's images, as if the model had not been fitted to each.
+        most_accuracy: The accuracy that the source's confidence or held-out labels speak for.
+    """
+
+    held_out: Tensor
+    most_accuracy: float
+
+
+def calibrate(
+    site: Site, state: MethodState, features: Tensor, logits: Tensor
+) -> tuple[Calibration, Weights]:
     """The calibration, and the mean and spread of the features that count as familiar.
 
-    A few labels give too noisy an accuracy, and for the wrong class mix. How often an image's
-    nearest neighbours get its label stands in for it, half of them from other patients. Where the
-    source knows every class, the temperature is the geometric mean of that one and the source's.
+    The mean confidence is set to an estimate of the accuracy: how often an image's nearest
+    neighbours get its label, half of them from other patients. Neighbours can be wrong together,
+    so the method's assessment, or else the source's own confidence, bounds that estimate.
     """
-    pool, package = site.pool, site.source.package
+    pool, most = site.pool, 1.0
+    if isinstance(state, Assessed):
+        logits, most = state.held_out, state.most_accuracy
+    elif not site.roles.new.any():
+        source = site.source.source_logits(features) / site.source.package.info.temperature
+        most = float(site.head.probabilities(source).amax(1).mean())
     nearest = [graph.neighbours[:, :NEIGHBOURS] for graph in (pool.geometry.graph, pool.strangers)]
-    right = 1 - ERRORS_PER_DISAGREEMENT * (1 - agreement(hard(logits), torch.cat(nearest, 1)))
-    temperature = fit_temperature(logits, right, torch.ones_like(right))
-    if not site.roles.new.any():
-        temperature = (temperature * package.info.temperature) ** 0.5
-    confidence = site.head.probabilities(logits / temperature).amax(1)
-    review_below = max(LEAST_CONFIDENCE, float(confidence.quantile(REVIEWED)))
+    accuracy = agreement(hard(logits), torch.cat(nearest, 1)).mean().clamp(max=most)
+    everyone = torch.ones_like(logits[:, 0])
+    temperature = fit_temperature(logits, accuracy * everyone, everyone)
 
-    # Unlabelled images that are unlike the source's and form no clusters may be anything.
-    vouched = pool.named.any() or pool.geometry.resembles(package) is not False
-    if not vouched and cohesion(hard(logits), pool.strangers) < CLUSTERED:
-        return Calibration(temperature, review_below, package.info.unfamiliar_above), {}
     mean, scale = features.mean(0), spread(features)
     limit = strangeness_limit((features - mean) / scale, pool.named)
-    familiar = {"familiar/mean": mean, "familiar/scale": scale}
-    return Calibration(temperature, review_below, limit), familiar
+    excess = strangeness((features - mean) / scale) / limit
+    confidence = softened(site.head.probabilities(logits / temperature), excess).amax(1)
+    calibration = Calibration(temperature, float(confidence.quantile(REVIEWED)), limit)
+    return calibration, {"familiar/mean": mean, "familiar/scale": scale}

@@ -25,12 +25,11 @@ def batches(site: ImageSite, generator: torch.Generator, most: int) -> Iterator[
         yield site.source.backbone.normalise(send(site.pixels(batch), site.source.device) / 255)
 
 
-def estimate_statistics(
-    site: ImageSite, encoder: Encoder, layers: list[nn.BatchNorm2d], seed: int
-) -> None:
-    """Give these ``layers`` of ``encoder`` the site's statistics (AdaBN; Li et al., 2016)."""
-    if not layers or len(site.pool.samples) < 2:
+def estimate_statistics(site: ImageSite, encoder: Encoder, seed: int) -> None:
+    """Give ``encoder``'s BatchNorm the site's statistics (AdaBN; Li et al., 2016)."""
+    if len(site.pool.samples) < 2:
         return
+    layers = batch_norms(encoder)
     for layer in layers:
         layer.train()
     for count, images in enumerate(batches(site, torch.Generator().manual_seed(seed), MOST_IMAGES)):

@@ -13,17 +13,15 @@ from tada.data.sample import Sample
 from tada.encoders.embedding import patient_numbers
 from tada.equations import laplace
 from tada.equations.calibration import patient_folds
-from tada.equations.familiarity import spread, strangeness
+from tada.equations.familiarity import spread
 from tada.equations.neighbours import Graph, nearest, neighbour_scatter
 from tada.equations.ridge import Posterior, Ridge, class_balance, whiten
-from tada.package.file import NO_LIMIT, Package
 
 METRIC_NEIGHBOURS = 3
 GRAPH_NEIGHBOURS = 10
 SHRINKAGE = 6.0
 POSTERIOR_RANK = 32
 FOLDS = 5
-NEAR = 0.7
 
 
 class Geometry:
@@ -82,15 +80,6 @@ class Geometry:
                 self.graph if alone else nearest(self.ridge.whitened, GRAPH_NEIGHBOURS, groups)
             )
         return self._between
-
-    def resembles(self, package: Package) -> bool | None:
-        """Whether the site's usual image is well within what the source's model knows.
-
-        None if the package does not say how far the source's images lie apart.
-        """
-        if package.info.unfamiliar_above == NO_LIMIT:
-            return None
-        return float(strangeness(self.features).median()) < NEAR * package.info.unfamiliar_above
 
     def posterior(self, logits: Tensor, head: Tensor) -> laplace.KroneckerPosterior:
         """The Laplace posterior of a head on these images, under a prior as wide as the head."""

@@ -23,4 +23,14 @@ def strangeness_limit(standardised: Tensor, labelled: Tensor | None = None) -> f
     values = strangeness(standardised)
     tails = [values] if labelled is None or not labelled.any() else [values, values[labelled]]
     tail = max(float(part.quantile(0.95)) for part in tails)
-    return max(MARGIN * float(values.median()), TAIL_MARGIN * tail)
+    return max(MARGIN * float(values.median()), TAIL_MARGIN * tail, 1e-6)
+
+
+def softened(probabilities: Tensor, excess: Tensor) -> Tensor:
+    """Probabilities that fade towards even ones as an image's strangeness passes the limit.
+
+    Args:
+        excess: The strangeness over the limit. They fade by 0.4% at 0.5, and by 45% at 1.
+    """
+    doubt = 0.9 / (1 + excess.clamp(min=1e-3, max=1e3) ** -8)[:, None]
+    return (1 - doubt) * probabilities + doubt / probabilities.shape[1]

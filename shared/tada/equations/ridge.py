@@ -87,8 +87,7 @@ class Posterior:
 
     def denoised(self, rows: Tensor) -> Tensor:
         """Other rows, without the directions in which the design hardly varies."""
-        shrunk = rows @ self.design.T @ self.gains
-        return shrunk + (rows - shrunk) @ self.design.T @ self.gains
+        return rows @ self.design.T @ self.gains
 
     def variances(self, noise: Tensor) -> Tensor:
         """``(rows, 1)``: the predictive variance at each held-out row, given that of the noise."""

@@ -18,7 +18,7 @@ class AdaBN(Method[ImageSite, MethodState]):
                 f"and {encoder.spec.backbone} has none."
             )
         self.train(site, encoder)
-        estimate_statistics(site, encoder, batch_norms(encoder), self.recipe.seed)
+        estimate_statistics(site, encoder, self.recipe.seed)
         weights = site.source_weights | site.source.changes(encoder)
         reason = "The method adapts the normalisation layers to the site's images."
         return [Candidate("adapted", MethodState.unlabelled(weights), reason)]

@@ -19,6 +19,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from tada.adaptation import normalisation
+from tada.adaptation.calibration import Assessed
 from tada.adaptation.descent import descend
 from tada.adaptation.image_site import ImageSite
 from tada.adaptation.method import PER_CLASS, Candidate, Method, MethodState, Step
@@ -39,7 +40,7 @@ from tada.runtime.settings import Settings
 
 STEPS = 8
 BACKGROUND_IMAGES = 1024
-INTERCEPT = 3.0
+INTERCEPT, LEAST_PRIOR = 3.0, 0.05
 NOISE_SAMPLE, MOST_NOISE = 256, 4.0
 NEXT_GRADE = 0.2
 
@@ -50,24 +51,18 @@ class Options(Settings):
     shift_scale: PositiveFloat = 0.05
     evenness: Annotated[float, Field(gt=0, le=0.5)] = 0.35
     source_decay: Annotated[float, Field(ge=0, le=1)] = 0.6
-    least_prior: PositiveFloat = 0.05
     label_noise: PositiveFloat = 0.25
     logit_spread: PositiveFloat = 2.0
     anchor_lift: PositiveFloat = 0.12
     guess_weight: PositiveFloat = 0.1
-    penalty: PositiveFloat = 3.0
+    penalty: PositiveFloat = 2.5
     label_weight: PositiveFloat = 10.0
     sharpness: PositiveFloat = 8.0
-    clean_above: float = 0.78
+    clean_above: float = 0.86
+    shift_allowance: NonNegativeFloat = 0.1
     clean_width: PositiveFloat = 0.03
     cluster_weight: NonNegativeFloat = 4.0
     noise: NonNegativeFloat = 1.0
-    bn_frac: float = 1.0
-    bn_pow: float = 1.0
-    steps: int = 8
-    power: float = 2.0
-    lapv: float = 1.0
-    rate: float = 2.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,9 +162,14 @@ class Fit:
         if known.equal(self.site.present):  # Else the site's mean may hold classes that these lack.
             sizes = F.normalize(self.shared.log_size[known].expm1(), p=1, dim=0)
             means = means + novelty * (geometry.mean - sizes @ means[known])
-        return 1 - novelty, means
+        # A mean that lies farther out than the site's images holds another site's offset too.
+        images, gaps = ((x - geometry.mean) / geometry.spread for x in (self.pool.features, means))
+        lengths = gaps.square().mean(1) - self.shared.noise.square().mean(1)
+        reach = (images.square().mean(1).quantile(0.9) / lengths.clamp(min=1e-6)).clamp(max=1)
+        means = geometry.mean + reach[:, None] * (means - geometry.mean)
+        return (1 - novelty) * float(reach[known].min()), means
 
-    def _beliefs(self, logits: Tensor) -> Tensor:
+    def beliefs(self, logits: Tensor) -> Tensor:
         """Each image's probabilities, among the classes that its label allows."""
         return logits.masked_fill(~self.allowed, 2 * EXCLUDED).softmax(1)
 
@@ -224,7 +224,7 @@ class Fit:
         source's answers. Otherwise the labelled classes would spread over all images.
         """
         pool = self.pool
-        guesses = self._beliefs(prior.logits.masked_fill(~self.site.roles.inherited, EXCLUDED))
+        guesses = self.beliefs(prior.logits.masked_fill(~self.site.roles.inherited, EXCLUDED))
         weights = self.background * (guesses @ self.untaught.float())
         weights *= (weights > 0).cumsum(0) <= BACKGROUND_IMAGES
         presence = 1 if self.contested else _sigmoid(self.anchor_odds)
@@ -259,7 +259,7 @@ class Fit:
 
         prior_weight = slope * (1 - options.source_decay * self.novelty)
         new = (self.labelled & self.site.roles.new).any()
-        variance = 1 if new else min(self.novelty + options.least_prior, 1)
+        variance = 1 if new else min(self.novelty + LEAST_PRIOR, 1)
         residuals = weights * (targets - even - prior_weight * expected)
         posterior = Posterior(
             weights * F.pad(design, (0, 1), value=INTERCEPT), options.label_noise / variance
@@ -284,26 +284,26 @@ class Fit:
         (start, mix), pool, options = self.supervised, self.pool, self.options
         regression, settings = self.regression, self.recipe.pseudo_labels
         prior = start.logits * (options.guess_weight if self.contested else 1)
-        beliefs = self._beliefs(start.logits + mix.clamp(min=1e-6).log())
+        beliefs = self.beliefs(start.logits + mix.clamp(min=1e-6).log())
         worth = torch.where(pool.labelled, options.label_weight, 1)[:, None]
         elsewhere = self.likeness * self.shared.log_size.expm1() * self.has_mean * self.possible
         means = regression.denoised(self.ridge.whiten(self.means))
         from_others = regression.solve(means.T * elsewhere)
         # Where the sites are alike, the shared means know better than this site's first beliefs.
         weights = torch.where(pool.labelled[:, None] | (elsewhere == 0), 1, 1 - self.likeness)
-        for _ in range(options.steps):
+        for _ in range(STEPS // 2 if self.contested else STEPS):
             spread = smooth(worth * beliefs, pool.geometry.graph, settings.smoothing, STEPS)
-            members = worth * weights * F.normalize(spread**options.power * self.allowed, p=1)
+            members = worth * weights * F.normalize(spread.square() * self.allowed, p=1)
             solution = regression.gains.T @ (members - members.mean(0)) + from_others
             scores = regression.held_out(solution, members - members.mean(0))
             gain, floor = _to_unit_gap(scores, members, means @ solution, elsewhere)
             scores = gain * self.possible * (scores - floor)
             logits = prior + options.sharpness * scores
-            beliefs, weights = self._beliefs(logits), torch.ones_like(worth)
-            if settings.laplace:
-                noise = (options.sharpness * (scores - beliefs)).square().mean() * options.lapv
+            beliefs, weights = self.beliefs(logits), torch.ones_like(worth)
+            if settings.laplace and not self.contested:  # Certainty would entrench a guess.
+                noise = (options.sharpness * (scores - beliefs)).square().mean()
                 predictive = laplace.probit(logits, regression.variances(noise))
-                weights = laplace.certainty(self._beliefs(predictive))[:, None]
+                weights = laplace.certainty(self.beliefs(predictive))[:, None]
         gain = gain * self.possible
         return self._head(solution * gain, -floor * gain)._replace(logits=scores), beliefs
 
@@ -321,8 +321,17 @@ class Fit:
         """From 0 to 1: how far the clusters count. Against a guess, they need less."""
         if not self.recipe.losses.pseudo_label:
             return 0
-        needed = 0 if self.contested else self.options.clean_above
-        return _sigmoid((self.cleanness - needed) / self.options.clean_width)
+        options, before, after = (
+            self.options,
+            self.beliefs(self.supervised[0].logits),
+            self.clustered[1],
+        )
+        needed = options.clean_above - options.shift_allowance * self.novelty
+        if self.contested:
+            if (hard(after).sum(0) + 1 < hard(before).sum(0) / 4).any():
+                return 0  # The clusters have emptied a class.
+            needed /= 2
+        return _sigmoid((self.cleanness - needed) / options.clean_width)
 
     @cached_property
     def model(self) -> Linear:
@@ -340,6 +349,20 @@ class Fit:
             head = head.mapped((1 - NEXT_GRADE * steps.sum(1)).diag() + NEXT_GRADE * steps)
         mix = mix if site.class_mix is None else site.class_mix
         return head.shifted(mix.clamp(min=1e-4).log() / 2)
+
+    @property
+    def most_accuracy(self) -> float:
+        """What the source's confidence and held-out labels speak for. Clean clusters lift it."""
+        pool, source = self.pool, self.aligned[0].logits.masked_fill(~self.possible, EXCLUDED)
+        confidence = source.softmax(1).amax(1).mean()
+        answers = hard(self.model.logits.masked_fill(~self.possible, EXCLUDED))
+        recalls = (answers * pool.labels).sum(0) / pool.labels.sum(0).clamp(min=1)
+        checked = F.normalize(answers.sum(0) * pool.labelled_classes, p=1, dim=0) @ recalls
+        labels, knows = pool.labelled.sum(), not (self.labelled & self.site.roles.new).any()
+        weight = labels / (labels + self.options.label_weight)
+        prior = float(confidence) if knows or self.contested else 1
+        bound = float(weight * checked + (1 - weight) * prior)
+        return bound + self.trust * (1 - bound)
 
     def reason(self) -> str:
         return (
@@ -388,13 +411,10 @@ class Auto(Method[ImageSite, ClassMeans]):
         if not source.package.info.trained_head or not normalisation.batch_norms(source.backbone):
             return site
         encoder = source.copy_backbone()
-        layers = normalisation.batch_norms(encoder)
-        normalisation.estimate_statistics(
-            site, encoder, layers[: round(self.options.bn_frac * len(layers))], self.recipe.seed
-        )
+        normalisation.estimate_statistics(site, encoder, self.recipe.seed)
         own = {k: v for k, v in source.changes(encoder).items() if v.is_floating_point()}
         reference = None if source.part("classes") else site.features(own).mean(0)
-        novelty = _source_novelty(site, self.options, reference) ** self.options.bn_pow
+        novelty = _source_novelty(site, self.options, reference)
         frozen = source.tensors({name: source.package.arrays[name] for name in own})
         return site.with_local_weights({k: frozen[k].lerp(own[k], novelty) for k in own})
 
@@ -409,15 +429,16 @@ class Auto(Method[ImageSite, ClassMeans]):
         deviations = dither.deviations(sizes, pool.features.shape[1], most=MOST_NOISE)
         means = members.T @ pool.features / sizes.clamp(min=1e-6)[:, None]
         means += pool.geometry.spread * dither.normal(deviations, means.shape[1])
-        pace = self.options.rate / (round + self.options.rate - 1)
-        rate = torch.where(state.log_size > 0, pace, 1.0)
+        rate = torch.where(state.log_size > 0, 2 / (round + 1), 1.0)
+        # Later, borrowed means have absorbed images of untaught classes, and would hide them.
+        odds = state.anchor_odds + (round <= 2) / round * (fit.anchor_odds - state.anchor_odds)
         shared = ClassMeans(
             weights=_nearest_mean(state) | self._tuned_blocks(site, fit, round),
             labelled=state.labelled | fit.labelled,
             means=state.means.lerp(means, rate[:, None]),
             noise=state.noise.lerp(dither.normal(deviations, NOISE_SAMPLE), rate[:, None]),
             log_size=state.log_size.lerp(sizes.log1p(), rate),
-            anchor_odds=state.anchor_odds + pace * (fit.anchor_odds - state.anchor_odds),
+            anchor_odds=odds,
         )
         return Step(shared, members, pool.named | True)
 
@@ -472,16 +493,20 @@ class Auto(Method[ImageSite, ClassMeans]):
         return Fit(site, state, self.recipe, self.options)
 
     def _kept(self, fit: Fit) -> MethodState:
-        weight, bias, _ = fit.model
+        weight, bias, logits = fit.model
         weights = fit.shared.weights | fit.site.local_weights
-        weights = with_head(weights, weight, bias.masked_fill(~fit.possible, EXCLUDED))
-        return MethodState(weights=weights, labelled=fit.labelled)
+        return Assessed(
+            weights=with_head(weights, weight, bias.masked_fill(~fit.possible, EXCLUDED)),
+            labelled=fit.labelled,
+            held_out=logits.masked_fill(~fit.possible, EXCLUDED),
+            most_accuracy=fit.most_accuracy,
+        )
 
     def _tuned_blocks(self, site: ImageSite, fit: Fit, round: int) -> Weights:
         """With ``training.depth``: the blocks after gradient steps on the model's answers."""
         if not backbone_part(fit.shared.weights):
             return {}
-        beliefs = fit._beliefs(fit.model.logits)
+        beliefs = fit.beliefs(fit.model.logits)
         certainty = laplace.certainty(beliefs)
         targets = Targets(beliefs, certainty, certainty, fit.possible)
         tuned = descend(site, self._kept(fit).weights, targets, self.recipe, round)

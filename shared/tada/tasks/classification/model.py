@@ -21,7 +21,7 @@ from tada.adaptation.site_model import UNADAPTED, Calibration, SiteModel
 from tada.adaptation.weights import Weights, adapt
 from tada.data.sample import Sample
 from tada.encoders.embedding import features_of
-from tada.equations.familiarity import strangeness
+from tada.equations.familiarity import softened, strangeness
 from tada.package.file import Package
 from tada.recipe import Recipe
 from tada.runtime.errors import TadaError
@@ -122,7 +122,7 @@ class Classifier(SiteModel):
         return strangeness((features - mean) / scale)
 
     def probabilities(self, features: Tensor) -> Tensor:
-        """Calibrated probabilities. An unfamiliar image keeps its label, with little confidence."""
+        """Calibrated probabilities. An unfamiliar image keeps its label, with less confidence."""
         return self._assess(features)[0]
 
     def predict_features(self, features: Features) -> Predictions:
@@ -135,7 +135,8 @@ class Classifier(SiteModel):
         probabilities, unfamiliar = self._assess(features)
         confidence = probabilities.amax(1)
         uncertainty = torch.special.entr(probabilities).sum(1) / math.log(len(self.classes))
-        review = unfamiliar | ~(confidence >= self.calibration.review_below)
+        tied = (probabilities == confidence[:, None]).sum(1) > 1
+        review = unfamiliar | tied | ~(confidence >= self.calibration.review_below)
         arrays = (probabilities, uncertainty.clamp(0, 1), review, unfamiliar)
         return Predictions(self.classes, *(array.cpu().numpy() for array in arrays))
 
@@ -143,9 +144,8 @@ class Classifier(SiteModel):
         probabilities = self._head.probabilities(
             self.logits(features) / self.calibration.temperature
         )
-        unfamiliar = self.strangeness(features) > self.calibration.unfamiliar_above
-        doubtful = 0.1 * probabilities + 0.9 / len(self.classes)
-        return torch.where(unfamiliar[:, None], doubtful, probabilities), unfamiliar
+        excess = self.strangeness(features) / max(self.calibration.unfamiliar_above, 1e-6)
+        return softened(probabilities, excess), excess > 1
 
     @cached_property
     def _head(self) -> head.Head:

@@ -83,7 +83,7 @@ class ImageData(SiteData[ImageSite]):
     def calibrated(self, site: ImageSite, state: MethodState, model: Classifier) -> Classifier:
         features = site.features(model.weights)
         logits = model.logits(features)
-        calibration, familiar = calibrate(site, features, logits)
+        calibration, familiar = calibrate(site, state, features, logits)
         weights = _with_untaught_parts_tied(site.roles, model.weights, state.labelled, logits)
         return replace(model, weights=weights | familiar, calibration=calibration)
 
