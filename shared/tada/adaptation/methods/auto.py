@@ -228,9 +228,9 @@ class Fit:
         weights = self.background * (guesses @ self.untaught.float())
         weights *= (weights > 0).cumsum(0) <= BACKGROUND_IMAGES
         presence = 1 if self.contested else _sigmoid(self.anchor_odds)
-        total = presence * self._labels_per_class * self.untaught.sum()
-        weights *= (total / weights.sum().clamp(min=1e-6)).clamp(max=1)
+        total = presence * self._labels_per_class
         targets = F.normalize(guesses * self.untaught, p=1)
+        weights *= (targets @ (total / (weights @ targets).clamp(min=1e-6))).clamp(max=1)
         return pool.labels.where(pool.labelled[:, None], targets), pool.label_balance + weights
 
     @property
