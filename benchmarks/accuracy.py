@@ -90,6 +90,7 @@ TABLES: dict[str, tuple[Sequence[str], Sequence[Variant]]] = {
 }
 SCORES = {
     "default": ("macro_f1", "balanced_accuracy", "calibration_error", "review"),
+    "baselines": ("macro_f1", "calibration_error", "review"),
     "ordered": ("macro_f1", "kappa", "far_off"),
 }
 

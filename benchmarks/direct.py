@@ -99,13 +99,19 @@ def scores(case: Case, predictions: Sequence[Any]) -> dict[str, Any]:
     """
     test = np.array([sample.split == "test" for site in case.sites for sample in site])
     truth = np.array([case.truth[sample.name] for site in case.sites for sample in site])[test]
-    answers = np.concatenate([found.labels for found in predictions])[test]
+    answers, confidence, review = (
+        np.concatenate([getattr(found, key) for found in predictions])[test]
+        for key in ("labels", "confidence", "review")
+    )
+    gaps = np.bincount((10 * confidence).astype(int).clip(max=9), confidence - (answers == truth))
     ranks = np.unique([truth, answers], return_inverse=True)[1].reshape(2, -1)
     weights = [case.weights.get(name, 1) for name in truth]
     over: dict[str, Any] = {"labels": sorted(set(truth)), "sample_weight": weights}
     return {
         "macro_f1": 100 * f1_score(truth, answers, average="macro", **over),
         "sensitivities": (100 * recall_score(truth, answers, average=None, **over)).tolist(),
+        "calibration_error": 100 * float(abs(gaps).sum() / len(truth)),
+        "review": 100 * float(review.mean()),
         "kappa": 100 * cohen_kappa_score(*ranks, weights="quadratic"),
         "far_off": 100 * float(np.mean(abs(ranks[0] - ranks[1]) > 1)),
     }

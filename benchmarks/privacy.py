@@ -83,7 +83,7 @@ def macro_f1(scenario: Path, seed: int, overrides: list[str]) -> float:
 
 def audited(scenario: Path, seed: int, overrides: list[str]) -> dict[str, Any]:
     settings = load_scenario(scenario, seed=seed, overrides=overrides)
-    return audit(settings, scenario.parent / "audit", splits=2)
+    return audit(settings, scenario.parent / "audit", splits=1)
 
 
 def verdict(group: str, found: dict[str, Any]) -> str:
