@@ -90,6 +90,17 @@ def test_few_rounds_lose_no_source_class(world, rounds):
         assert set(learner.finish(state).after.labels) == set(state.classes)
 
 
+def test_a_shared_head_without_means_still_teaches_its_new_class(world):
+    site = world.sites[0]
+    taught = world.learner(site)[0].finish(None).model.weights
+    unlabelled = [replace(s, label=None) if s.split == "train" else s for s in site]
+    learner, state = world.learner(unlabelled)
+    assert synthetic.NEW_CLASS not in learner.finish(state).after.labels
+    state.arrays.update({name: taught[name].numpy() for name in ("class/weight", "class/bias")})
+    state.arrays["class/labelled"][state.classes.index(synthetic.NEW_CLASS)] = 1
+    assert accuracy(unlabelled, learner.finish(state).after) > 0.9
+
+
 def test_the_noise_repeats_with_the_round_and_changes_with_any_image(world):
     def sent(samples, round=1):
         learner, state = world.learner(samples)

@@ -28,7 +28,14 @@ from tada.adaptation.noisy_sums import LEAST_PATIENTS
 from tada.adaptation.pool import hard
 from tada.adaptation.pseudo_labels import Targets
 from tada.adaptation.self_training import SelfTraining
-from tada.adaptation.weights import EXCLUDED, Weights, backbone_part, with_head, without_backbone
+from tada.adaptation.weights import (
+    EXCLUDED,
+    Weights,
+    backbone_part,
+    classify,
+    with_head,
+    without_backbone,
+)
 from tada.equations import laplace, shift, trajectory, unlabelled_classes
 from tada.equations.class_sums import clipped
 from tada.equations.dither import Dither
@@ -39,10 +46,17 @@ from tada.recipe import Recipe
 from tada.runtime.settings import Settings
 
 STEPS = 8
+"""Of self-training, and of spreading over the graph in each."""
+
 BACKGROUND_IMAGES = 1024
 INTERCEPT, LEAST_PRIOR = 3.0, 0.05
+"""Step 2's prior: the intercept's deviation over the weights', and the variance with no shift."""
+
 NOISE_SAMPLE, MOST_NOISE = 256, 4.0
+"""How many values sample the shared noise, and its largest deviation in a small class's mean."""
+
 NEXT_GRADE = 0.2
+"""The part of a grade's logit that comes from each neighbour's."""
 
 
 class Options(Settings):
@@ -490,7 +504,7 @@ class Auto(Method[ImageSite, ClassMeans]):
         if backbone_part(state.weights):
             features = site.features(state.weights | site.local_weights)
             site = replace(site, pool=site.pool.with_features(features))
-        return Fit(site, state, self.recipe, self.options)
+        return Fit(site, _with_means_from_head(site, state), self.recipe, self.options)
 
     def _kept(self, fit: Fit) -> MethodState:
         weight, bias, logits = fit.model
@@ -513,6 +527,24 @@ class Auto(Method[ImageSite, ClassMeans]):
         return {
             k: tuned[k] for k in fit.shared.weights.keys() - without_backbone(fit.shared.weights)
         }
+
+
+def _with_means_from_head(site: ImageSite, state: ClassMeans) -> ClassMeans:
+    """A shared model of release 0.2.0 or of another method has a head, and no means.
+
+    Each new class that it knows then gets the mean of the images that the head gives it here.
+    """
+    lacking = state.labelled & site.roles.new & (state.log_size == 0)
+    if not lacking.any():
+        return state
+    members = hard(classify(state.weights, site.pool.features)) * lacking
+    sizes = members.sum(0)
+    means = members.T @ site.pool.features / sizes.clamp(min=1)[:, None]
+    return replace(
+        state,
+        means=means.where(lacking[:, None], state.means),
+        log_size=state.log_size + sizes.log1p(),
+    )
 
 
 def _nearest_mean(state: ClassMeans) -> Weights:
