@@ -1,6 +1,7 @@
 """Undisturbed and further runs of the two apps. Real processes are in tests/deploy."""
 
 import hashlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -30,8 +31,11 @@ def test_each_masked_round_equals_the_plain_mean(undisturbed):
     learners = [
         site.learner(package, recipe, saved.terms.classes) for site in undisturbed.sites.values()
     ]
+    least = undisturbed.config.privacy.min_patients
     for round in (1, 2):
-        parts = [learner.train(state, round).summands() for learner in learners]
+        updates = [learner.train(state, round) for learner in learners]
+        sent = [replace(u, evidence=u.evidence * (u.class_patients >= least)) for u in updates]
+        parts = [update.summands() for update in sent]
         state = aggregate(state, {name: sum(part[name] for part in parts) for name in parts[0]})
     assert max(abs(state.arrays[name] - first.arrays[name]).max() for name in state.arrays) > 1e-2
     for name, array in state.arrays.items():
