@@ -276,6 +276,16 @@ def test_code_in_an_app_bundle_is_not_run_and_a_tampered_package_not_kept(
     assert not list(home.rglob("*.py")) + list(federation.root.glob("wary/packages/*"))
 
 
+def test_an_upload_that_is_no_longer_awaited_is_no_error(federation, grid, monkeypatch):
+    site, ask = real_site(federation, grid, "overtaken")
+    count_upload, unwanted = grid.count_upload, [None]
+    monkeypatch.setattr(
+        grid, "count_upload", lambda *part: unwanted.pop() if unwanted else count_upload(*part)
+    )
+    assert ask(plan_for(federation, b"package")) == m.Done()
+    assert not unwanted and "ERROR" not in site.output()
+
+
 def test_a_site_refuses_a_message_beyond_its_limit(federation, grid):
     site, ask = real_site(federation, grid, "modest", "connection.max_message_mb=1")
     assert not ask(package_file(bytes(1_100_000)))

@@ -12,6 +12,7 @@ import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from http import HTTPStatus
 from typing import Any, cast
 
 import httpx
@@ -24,6 +25,7 @@ from flwr.proto.message_pb2 import ConfirmMessageReceivedResponse
 from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
 from flwr.supercore.object_store import ObjectStoreFactory
+from flwr.supercore.run import RunNotRunningException
 from flwr.supernode import fleet_http_connection, start_client_internal
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.nodestate import InMemoryNodeState, NodeStateFactory
@@ -160,6 +162,18 @@ class _Fleet(FleetHttpClient):
                 "large, raise `connection.max_message_mb` in config.yaml."
             )
         return response
+
+    def PushObject(self, request: Any) -> Any:
+        """Give up quietly on a reply that is no longer awaited.
+
+        Equal parts are stored once, so another site's upload can complete this one's reply.
+        """
+        try:
+            return super().PushObject(request)
+        except httpx.HTTPStatusError as error:
+            if error.response.status_code == HTTPStatus.CONFLICT:
+                raise RunNotRunningException from None
+            raise
 
     def GetFab(self, request: Any) -> GetFabResponse:
         """A bundle without code, made here. The node reads it only for its run config."""
