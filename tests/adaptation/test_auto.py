@@ -92,13 +92,18 @@ def test_few_rounds_lose_no_source_class(world, rounds):
 
 def test_a_shared_head_without_means_still_teaches_its_new_class(world):
     site = world.sites[0]
-    taught = world.learner(site)[0].finish(None).model.weights
+    teacher = world.learner(site)[0].finish(None)
+    taught = teacher.model.weights
     unlabelled = [replace(s, label=None) if s.split == "train" else s for s in site]
     learner, state = world.learner(unlabelled)
     assert synthetic.NEW_CLASS not in learner.finish(state).after.labels
     state.arrays.update({name: taught[name].numpy() for name in ("class/weight", "class/bias")})
     state.arrays["class/labelled"][state.classes.index(synthetic.NEW_CLASS)] = 1
-    assert accuracy(unlabelled, learner.finish(state).after) > 0.9
+    after = learner.finish(state).after
+    assert accuracy(site, after) >= accuracy(site, teacher.after)
+    answers = zip(site, after.labels, strict=True)
+    new = {a for s, a in answers if s.label == synthetic.NEW_CLASS and s.split == "test"}
+    assert new == {synthetic.NEW_CLASS}
 
 
 def test_the_noise_repeats_with_the_round_and_changes_with_any_image(world):
