@@ -47,7 +47,7 @@ def right_answers(table, site, classes):
     return sum(guesses[row["path"]] == row["label"] for row in tested)
 
 
-def test_a_pilot_continues_with_a_further_site_and_class_and_no_site_is_worse(tmp_path):
+def test_a_pilot_continues_with_a_further_site_and_all_learn_its_class_at_no_cost(tmp_path):
     write_data(data := tmp_path / "data", month=1)
     tables = {name: data / f"{name}.csv" for name in (*VETERANS, NEWCOMER)}
     with Federation(tmp_path, f"model={TINY['model']}", f"classes=[{NEW_CLASS}]") as federation:
@@ -94,8 +94,10 @@ def test_a_pilot_continues_with_a_further_site_and_class_and_no_site_is_worse(tm
     assert total["classes"] == [*first, LATER_CLASS]
     assert {tuple(step["sites"]) for step in total["rounds"]} == {tuple(sorted(tables))}
     assert total["against_previous"]["after"]["images"] == 3 * 4 * 10
-    assert right_answers(tables[NEWCOMER], folders[NEWCOMER], [LATER_CLASS]) >= 8
+    for name in tables:
+        assert right_answers(tables[name], folders[name], [LATER_CLASS]) >= 8, name
     for name in VETERANS:
         results = json.loads((folders[name] / "results.json").read_text())
-        assert (results["model"]["number"], results["against_previous"]["model"]) == (2, 1)
+        assert results["model"] == {"number": 2, "in_use": 2, "objections": []}
+        assert results["against_previous"]["model"] == 1
         assert right_answers(tables[name], folders[name], first) >= right[name]
