@@ -19,6 +19,8 @@ LEAKY = (
     "package.max_rank=1000",
     "package.energy=1",
     "package.ridge=0.001",
+    "package.noise=0",
+    "method_options.noise=0",
     "privacy.masking=false",
     "privacy.min_patients=1",
 )

@@ -53,11 +53,20 @@ def column(path, name):
         return [row[name] for row in csv.DictReader(file)]
 
 
-def test_adapting_again_keeps_what_other_sites_taught_and_sends_nothing(site):
+def test_adapting_again_keeps_what_other_sites_taught_and_sends_nothing(site, finished):
     ledger = (site / "ledger.jsonl").read_bytes()
-    write_labels(site, dict.fromkeys(IMAGES, "lobule"))
+    green = synthetic.Stain(eosin=(0.8, 0.2, 0.8))
+    inked = list(map(str, synthetic.write_folder(site / "new", {"stroma": 8}, stain=green)))
+    header, *rows = (finished / "site-3.csv").read_text().splitlines()
+    rows = [f"{finished}/{row}" for row in rows if row.endswith(",train")]
+    rows = [f"{path},,{path},train" for path in inked] + rows
+    (site / "more.csv").write_text("\n".join([header, *rows]))
+    (site / "config.yaml").write_text("name: site-3\ndata: more.csv\n")
+    write_labels(site, dict.fromkeys(inked[:2], "ink"))
     client(site, "adapt")
-    assert {synthetic.NEW_CLASS, "lobule"} <= set(column(site / "predictions.csv", "label"))
+    answers = column(site / "predictions.csv", "label")
+    assert (answers[:8], answers[-12:]) == (["ink"] * 8, [synthetic.NEW_CLASS] * 12)
+    assert set(answers[8:-12]) == set(synthetic.SOURCE_CLASSES)
     assert json.loads((site / "results.json").read_text())["data"]["labelled"] == 2
     assert (site / "ledger.jsonl").read_bytes() == ledger
 
