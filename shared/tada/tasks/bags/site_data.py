@@ -14,7 +14,7 @@ from tada.adaptation.head import Head
 from tada.adaptation.method import MethodState
 from tada.adaptation.network import network_of
 from tada.adaptation.noisy_sums import patient_terms
-from tada.adaptation.pool import NEAR, Pool
+from tada.adaptation.pool import Pool
 from tada.adaptation.roles import Roles
 from tada.adaptation.site_data import Outcome, SiteData
 from tada.adaptation.site_model import Calibration, Decision
@@ -32,6 +32,8 @@ from tada.tasks.bags.tiles import Tiles
 
 RANK = 64
 TILES_FOR_SPREAD = 4096
+NEAR = 0.7
+"""A site resembles the source if its usual tile has under this share of the unfamiliar limit."""
 
 
 @dataclass(eq=False)
