@@ -72,7 +72,8 @@ def adapt(
     if results["after"] and results["after"][score] is not None:
         before, after = (results[stage][score] for stage in ("before", "after"))
         console.print(
-            f"{titles[score]} on the test images: {before:.1f} before, {after:.1f} after."
+            f"{titles[score]} on the test images: {before:.1f} for the source's model, "
+            f"{after:.1f} for the new one."
         )
     console.print("\n".join(describe_choice(results, config)))
     console.print(f"predictions.csv and report.html are in {site.folder}.")

@@ -130,7 +130,7 @@ def _sets(samples: Sequence[Sample], predictions: Predictions, error: float) -> 
         images = int((truth == index).sum())
         how = "holds by itself" if sets.by_class[index] else "holds only together with others"
         console.print(
-            f"  {name}: p >= {sets.thresholds[index]:.3g}, from {counted(images, 'image')}; "
+            f"  {name}: p >= {sets.thresholds[index]:.6g}, from {counted(images, 'image')}; "
             f"the rate {how if images else 'is not known to hold'}"
         )
     return sets
