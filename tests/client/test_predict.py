@@ -227,6 +227,21 @@ def test_onnx_runtime_and_the_safetensors_agree_with_the_site(config, tmp_path):
         client(config, "export", "--out", tmp_path)
 
 
+def test_onnx_can_flag_unfamiliar_images_as_the_site_does(config, tmp_path):
+    client(config, "export", "--out", tmp_path, "--unfamiliar")
+    import onnxruntime
+
+    told = json.loads((tmp_path / "model.json").read_text())
+    size, paths = (told["size"],) * 2, sorted(config.parents[1].glob("tiles/*/*.png"))[::5]
+    images = [Image.open(path).resize(size, Image.Resampling.BICUBIC) for path in paths]
+    images.append(Image.new("RGB", size, "lime"))
+    pixels = ((np.stack(images) / 255 - told["mean"]) / told["std"]).transpose(0, 3, 1, 2)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    (flags,) = session.run(["unfamiliar"], {"images": pixels.astype(np.float32)})
+    assert flags[-1] and not flags.all()
+    assert np.array_equal(flags, tada.load_model(config).predict(images).unfamiliar)
+
+
 def test_a_tuned_resnet_is_exported_with_its_tuning(tmp_path):
     model = TINY["model"] | {"backbone": "test_resnet"}
     training = {"depth": 1, "steps": 2, "backbone_learning_rate": 1e-3}

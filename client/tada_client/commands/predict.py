@@ -91,16 +91,23 @@ def export(
     site: SiteOption,
     out: Annotated[Path | None, typer.Option(help="A folder. Default: SITE/export.")] = None,
     onnx: Annotated[bool, typer.Option(help="Write ONNX as well as safetensors.")] = True,
+    unfamiliar: Annotated[
+        bool,
+        typer.Option("--unfamiliar", help="Give the ONNX model that flag as a second output."),
+    ] = False,
 ) -> None:
     """Write the site's model as ONNX and safetensors, with its preprocessing and a model card."""
     from tada.runtime.settings import load_settings
     from tada_client.site.config import SiteConfig
     from tada_client.site.models import current_classifier
 
+    if unfamiliar and not onnx:
+        raise TadaError("--unfamiliar changes only the ONNX model. Leave out --no-onnx.")
     config = load_settings(SiteConfig, site)
     instead = "Use it with `tada-client predict` or `tada.load_model`."
     model = current_classifier(site.parent, "cpu", "Only a classifier can be exported", instead)
     from tada_client.predicting.export import export_model
 
-    for path in export_model(model, site.parent, config.name, out or site.parent / "export", onnx):
+    out = out or site.parent / "export"
+    for path in export_model(model, site.parent, config.name, out, onnx, unfamiliar):
         console.print(f"Wrote {path}")

@@ -18,7 +18,9 @@ CARD, DESCRIPTION = "model-card.md", "model.json"
 ONNX, SAFETENSORS = "model.onnx", "model.safetensors"
 
 
-def export_model(model: Classifier, site: Path, name: str, out: Path, onnx: bool) -> list[Path]:
+def export_model(
+    model: Classifier, site: Path, name: str, out: Path, onnx: bool, unfamiliar: bool = False
+) -> list[Path]:
     """Write the files into the folder ``out``, in place of an earlier export's."""
     files = [out / file for file in (ONNX, SAFETENSORS, DESCRIPTION, CARD)]
     if out.is_file() or out.suffix in (".onnx", ".safetensors"):
@@ -31,7 +33,7 @@ def export_model(model: Classifier, site: Path, name: str, out: Path, onnx: bool
         )
     difference = None
     if onnx:
-        difference = export.write_onnx(model, out / ONNX)
+        difference = export.write_onnx(model, out / ONNX, unfamiliar=unfamiliar)
     else:
         files.pop(0).unlink(missing_ok=True)
     export.FORMAT.write_json(out / DESCRIPTION, export.describe(model))

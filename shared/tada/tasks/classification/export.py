@@ -67,11 +67,14 @@ def read_safetensors(path: Path, device: str = "auto") -> SiteModel:
     return task_for(package.info.task).model().of(package, arrays, fields, device)
 
 
-def write_onnx(model: Classifier, path: Path, pixels: np.ndarray | None = None) -> float:
+def write_onnx(
+    model: Classifier, path: Path, pixels: np.ndarray | None = None, *, unfamiliar: bool = False
+) -> float:
     """Export a model, and keep the file only if ONNX Runtime agrees with it.
 
     Args:
         pixels: ``(images, 3, size, size)`` bytes to compare the two on; by default synthetic tiles.
+        unfamiliar: Whether to add that flag as a second output.
 
     Returns:
         The largest difference between two probabilities.
@@ -91,16 +94,16 @@ def write_onnx(model: Classifier, path: Path, pixels: np.ndarray | None = None) 
         draws = torch.randn(len(pixels), len(source["mean"]), generator=torch.Generator())
         name, images = "features", source["mean"] + source["scale"] * draws
     example = torch.zeros(2, *images.shape[1:])
-    program = traced(
-        module, example, name, output_names=["probabilities"], dynamic_shapes=({0: "batch"},)
-    )
+    exported = model.flagging_module if unfamiliar else module
+    outputs = ["probabilities", "unfamiliar"] if unfamiliar else ["probabilities"]
+    program = traced(exported, example, name, output_names=outputs, dynamic_shapes=({0: "batch"},))
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths in them
     program.model.metadata_props["tada"] = json.dumps(FORMAT.stamp(describe(model)))
     with replacing(path) as draft, torch.no_grad():
         program.save(draft, external_data=False)
         session = runtime.InferenceSession(draft, providers=["CPUExecutionProvider"])
-        (theirs,) = session.run(None, {name: images.numpy()})
+        (theirs,) = session.run(["probabilities"], {name: images.numpy()})
         difference = float(np.abs(theirs - module(images).numpy()).max())
         if not difference <= TOLERANCE:
             raise TadaError(

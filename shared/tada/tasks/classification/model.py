@@ -156,6 +156,11 @@ class Classifier(SiteModel):
         """The model as a module from normalised pixels to probabilities, for export."""
         return _Module(self).eval()
 
+    @property
+    def flagging_module(self) -> nn.Module:
+        """:attr:`module`, which also tells whether each image is unfamiliar."""
+        return _FlaggingModule(self).eval()
+
 
 @dataclass(frozen=True)
 class Adapted:
@@ -177,3 +182,12 @@ class _Module(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self._model.probabilities(self._model.network.standardise(self.backbone(images)))
+
+
+class _FlaggingModule(nn.Module):
+    def __init__(self, model: Classifier) -> None:
+        super().__init__()
+        self.backbone, self._model = model.module.backbone, model
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        return self._model._assess(self._model.network.standardise(self.backbone(images)))
