@@ -61,8 +61,10 @@ def test_a_checkpoint_keeps_its_own_answers(world, checkpoint, with_images):
     pixels = np.stack([package.preprocessing.pixels(image) for image in images]) / 255
     mean, std = (np.reshape(own.pretrained_cfg[key], (3, 1, 1)) for key in ("mean", "std"))
     expected = own(torch.tensor((pixels - mean) / std).float()).softmax(1).detach()
-    found = Classifier.source_only(package).predict(images).probabilities
-    np.testing.assert_allclose(found, expected, atol=1e-4)
+    model = Classifier.source_only(package)
+    assert model.predict(images).labels == [package.taxonomy.source[i] for i in expected.argmax(1)]
+    unfaded = replace(model, calibration=replace(model.calibration, unfamiliar_above=np.inf))
+    np.testing.assert_allclose(unfaded.predict(images).probabilities, expected, atol=1e-4)
 
 
 def test_a_checkpoint_without_images_still_adapts(world, checkpoint):
