@@ -136,10 +136,12 @@ def measure(bench: Bench, variant: Variant, name: str, seed: int) -> dict[str, A
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=[*TABLES])
+    parser.add_argument("--without", nargs="+", default=(), metavar="ROW", help="rows to skip")
     options = parser.parse_args()
     bench = Bench.of(options)
     for table in options.tables:
-        names, variants = TABLES[table]
+        names, every = TABLES[table]
+        variants = [variant for variant in every if variant.name not in options.without]
         seeds = options.seeds[:1] if table == "checkpoints" else options.seeds
         found = {
             (variant, name, seed): kept(

@@ -9,7 +9,7 @@ then takes its best value on the other data sets. That set's scenarios are score
 from functools import partial
 from statistics import mean
 
-from cases import CENTRES, STRESS, case, data_set
+from cases import STRESS, case, data_set
 from direct import Bench, arguments, print_table, recipe_for, run, scores, with_recipe
 from scenarios import FIVE_LABELS, NAMES, kept
 
@@ -47,17 +47,19 @@ def chosen_without(left_out: str, table: dict[str, list[float]]) -> dict[str, fl
 
 
 def main() -> None:
-    options = arguments(__doc__).parse_args()
+    parser = arguments(__doc__)
+    parser.add_argument("--cases", nargs="+", choices=TUNED_ON, default=TUNED_ON, metavar="NAME")
+    options = parser.parse_args()
     bench = Bench.of(options)
     folder = bench.out / "constants"
     table = {
         name: kept(folder / f"{name}.json", partial(macro_f1s, bench, name, TUNING_SEED, TRIED))
-        for name in TUNED_ON
+        for name in options.cases
     }
-    chosen = {data: chosen_without(data, table) for data in CENTRES}
+    chosen = {data: chosen_without(data, table) for data in sorted({*map(data_set, table)})}
     for data, values in chosen.items():
         print(f"Without {data}: {values}")
-    names, row = NAMES + FIVE_LABELS, []
+    names, row = [name for name in NAMES + FIVE_LABELS if name in table], []
     for name in names:
         measure = partial(macro_f1s, bench, name, tried=[chosen[data_set(name)]])
         paths = {seed: folder / f"{name} {seed} left out.json" for seed in options.seeds}

@@ -48,6 +48,9 @@ from tada.runtime.settings import Settings
 STEPS = 8
 """Of self-training, and of spreading over the graph in each."""
 
+SHIFTED, UNKNOWN_NOVELTY = 0.25, 0.5
+"""The novelty from which clusters can count in full, and the one taken if nothing measures it."""
+
 BACKGROUND_IMAGES = 1024
 INTERCEPT, LEAST_PRIOR = 3.0, 0.05
 """Step 2's prior: the intercept's deviation over the weights', and the variance with no shift."""
@@ -66,12 +69,12 @@ class Options(Settings):
     evenness: Annotated[float, Field(gt=0, le=0.5)] = 0.35
     source_decay: Annotated[float, Field(ge=0, le=1)] = 0.6
     label_noise: PositiveFloat = 0.25
-    logit_spread: PositiveFloat = 2.0
+    logit_spread: PositiveFloat = 1.4
     anchor_lift: PositiveFloat = 0.12
     guess_weight: PositiveFloat = 0.1
     penalty: PositiveFloat = 2.5
     label_weight: PositiveFloat = 10.0
-    sharpness: PositiveFloat = 8.0
+    sharpness: PositiveFloat = 12.0
     clean_above: float = 0.86
     shift_allowance: NonNegativeFloat = 0.1
     clean_width: PositiveFloat = 0.03
@@ -115,7 +118,7 @@ def _source_novelty(site: ImageSite, options: Options, reference: Tensor | None 
     if source.standardisation["mean"].any():
         reference = torch.zeros_like(geometry.mean)
     if reference is None:
-        return 0.5
+        return UNKNOWN_NOVELTY
     centred = (site.pool.features - geometry.mean) / geometry.spread
     rows = source.head["weight"] * geometry.spread
     between = F.pad(torch.cat([rows, (centred @ rows.T).T @ centred]), (0, 0, 0, 1))
@@ -164,7 +167,7 @@ class Fit:
         self.allowed |= self.possible & ~self.allowed.any(1, keepdim=True)
 
     def _shared_means(self) -> tuple[float, Tensor]:
-        """How like the other sites this one is, and their class means with this site's offset."""
+        """How like the other sites this one is, and their denoised class means at its offset."""
         means, known, geometry = self.shared.means, self.has_mean, self.pool.geometry
         if not known.any():
             return 0, means
@@ -181,6 +184,7 @@ class Fit:
         lengths = gaps.square().mean(1) - self.shared.noise.square().mean(1)
         reach = (images.square().mean(1).quantile(0.9) / lengths.clamp(min=1e-6)).clamp(max=1)
         means = geometry.mean + reach[:, None] * (means - geometry.mean)
+        means = self.regression.denoised(self.ridge.whiten(means)) @ geometry.root + geometry.mean
         return (1 - novelty) * float(reach[known].min()), means
 
     def beliefs(self, logits: Tensor) -> Tensor:
@@ -301,7 +305,7 @@ class Fit:
         beliefs = self.beliefs(start.logits + mix.clamp(min=1e-6).log())
         worth = torch.where(pool.labelled, options.label_weight, 1)[:, None]
         elsewhere = self.likeness * self.shared.log_size.expm1() * self.has_mean * self.possible
-        means = regression.denoised(self.ridge.whiten(self.means))
+        means = self.ridge.whiten(self.means)
         from_others = regression.solve(means.T * elsewhere)
         # Where the sites are alike, the shared means know better than this site's first beliefs.
         weights = torch.where(pool.labelled[:, None] | (elsewhere == 0), 1, 1 - self.likeness)
@@ -332,20 +336,17 @@ class Fit:
 
     @cached_property
     def trust(self) -> float:
-        """From 0 to 1: how far the clusters count. Against a guess, they need less."""
+        """From 0 to 1: how far the clusters count. Against a guess, they need be less clean.
+
+        Where the images are like the source's and no class is new, the source knows better.
+        """
         if not self.recipe.losses.pseudo_label:
             return 0
-        options, before, after = (
-            self.options,
-            self.beliefs(self.supervised[0].logits),
-            self.clustered[1],
-        )
+        options, new = self.options, (self.labelled & self.site.roles.new).any()
         needed = options.clean_above - options.shift_allowance * self.novelty
-        if self.contested:
-            if (hard(after).sum(0) + 1 < hard(before).sum(0) / 4).any():
-                return 0  # The clusters have emptied a class.
-            needed /= 2
-        return _sigmoid((self.cleanness - needed) / options.clean_width)
+        lead = self.cleanness - needed / (2 if self.contested else 1)
+        unknown = 1 if new else min(self.novelty / SHIFTED, 1) ** 2
+        return unknown * _sigmoid(lead / options.clean_width)
 
     @cached_property
     def model(self) -> Linear:
@@ -379,11 +380,11 @@ class Fit:
         return bound + self.trust * (1 - bound)
 
     def reason(self) -> str:
-        return (
-            f"On a scale to 1, the images differ from the source's by {self.novelty:.2f}, and "
-            f"their clusters are {max(self.cleanness, 0):.2f} clean. So self-training counts "
-            f"{self.trust:.0%}."
-        )
+        shifted = f"On a scale to 1, the images differ from the source's by {self.novelty:.2f}."
+        if self.novelty == UNKNOWN_NOVELTY:
+            shifted = "The package does not show how far the images differ from the source's."
+        clean = f"Their clusters are {max(self.cleanness, 0):.2f} clean, out of 1"
+        return f"{shifted} {clean}, and self-training counts {self.trust:.0%}."
 
 
 def _to_unit_gap(
