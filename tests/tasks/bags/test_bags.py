@@ -3,6 +3,7 @@
 import csv
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -144,7 +145,9 @@ def test_without_labels_a_site_like_the_source_keeps_its_head(world, results):
     assert model.weights["class/weight"][2].any()
 
 
-def test_a_run_with_differential_privacy(world):
+def test_a_run_with_differential_privacy(world, monkeypatch):
+    seeded = SimpleNamespace(urandom=np.random.default_rng(0).bytes)
+    monkeypatch.setattr("tada.equations.noise.os", seeded)
     results = simulate(world / "scenario.yaml", world / "private", overrides=["privacy.epsilon=8"])
     assert results["sites"]["a"]["after"]["accuracy"] > 85
     assert "with noise" in (world / "private/sites/a/ledger.jsonl").read_text()
