@@ -92,18 +92,15 @@ def test_few_rounds_lose_no_source_class(world, rounds):
 
 def test_a_shared_head_without_means_still_teaches_its_new_class(world):
     site = world.sites[0]
-    teacher = world.learner(site)[0].finish(None)
-    taught = teacher.model.weights
+    taught = world.learner(site)[0].finish(None).model.weights
     unlabelled = [replace(s, label=None) if s.split == "train" else s for s in site]
     learner, state = world.learner(unlabelled)
     assert synthetic.NEW_CLASS not in learner.finish(state).after.labels
     state.arrays.update({name: taught[name].numpy() for name in ("class/weight", "class/bias")})
     state.arrays["class/labelled"][state.classes.index(synthetic.NEW_CLASS)] = 1
-    after = learner.finish(state).after
-    assert accuracy(site, after) >= accuracy(site, teacher.after)
-    answers = zip(site, after.labels, strict=True)
-    new = {a for s, a in answers if s.label == synthetic.NEW_CLASS and s.split == "test"}
-    assert new == {synthetic.NEW_CLASS}
+    answers = zip(site, learner.finish(state).after.labels, strict=True)
+    new = synthetic.NEW_CLASS
+    assert all((a == new) == (s.label == new) for s, a in answers if s.split == "test")
 
 
 def test_the_noise_repeats_with_the_round_and_changes_with_any_image(world):

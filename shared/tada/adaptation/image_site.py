@@ -42,7 +42,10 @@ class ImageSite(Site):
         for known, features in self._embedded:
             if known.keys() == part.keys() and all(known[k].equal(part[k]) for k in part):
                 return features
-        features = self.source.embed(weights, self.pool.samples, None).features
+        found = self.source.embed(weights, self.pool.samples, None)
+        for row, cause in found.unreadable.items():
+            raise UnreadableImage(self.pool.samples[row].path, cause)
+        features = found.features
         self._embedded[:] = [*self._embedded[-1:], (part, features)]
         return features
 

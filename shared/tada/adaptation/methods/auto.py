@@ -133,6 +133,7 @@ class Fit:
 
     Attributes:
         borrowed: The new classes that only other sites have labels for.
+        examples: Their shared means, whitened and denoised.
         untaught: The classes that only the source can recognise.
         contested: Whether those compete with classes that the source knows nothing about.
     """
@@ -149,14 +150,18 @@ class Fit:
         self.labelled = here | self.borrowed
         self.novelty = _source_novelty(site, options)
         self.likeness, self.means = self._shared_means()
+        noisy = self.ridge.whiten(self.means[self.borrowed])
+        once = self.regression.denoised(noisy)  # Twice, since a label must not shrink much.
+        self.examples = once + self.regression.denoised(noisy - once)
 
         self.untaught = roles.untaught(self.labelled) & site.present
-        self.background, self.anchor_odds = ~self.pool.labelled, 0.0
+        self.typical, self.anchor_odds = torch.zeros_like(self.pool.features[:, 0]), 0.0
         if self.labelled.any() and self.untaught.any():
-            labels, means = self.pool.labels[:, here], self.ridge.whiten(self.means[self.borrowed])
+            labels, means = self.pool.labels[:, here], self.examples
             typical = unlabelled_classes.typicality(self.regression, geometry.graph, labels, means)
             self.anchor_odds = unlabelled_classes.log_odds(typical, labels, options.anchor_lift)
-            self.background &= typical.amax(1) <= typical.amax(1).quantile(0.5)
+            self.typical = typical.amax(1)
+        self.background = ~self.pool.labelled & (self.typical <= self.typical.quantile(0.5))
         self.contested = bool((self.labelled & ~roles.inherited).any() & self.untaught.any())
         if self.contested and (float(shared.anchor_odds) or self.anchor_odds) < 0:
             self.untaught, self.contested = self.untaught & shared.labelled, False
@@ -167,7 +172,7 @@ class Fit:
         self.allowed |= self.possible & ~self.allowed.any(1, keepdim=True)
 
     def _shared_means(self) -> tuple[float, Tensor]:
-        """How like the other sites this one is, and their denoised class means at its offset."""
+        """How like the other sites this one is, and their class means at its offset."""
         means, known, geometry = self.shared.means, self.has_mean, self.pool.geometry
         if not known.any():
             return 0, means
@@ -184,7 +189,6 @@ class Fit:
         lengths = gaps.square().mean(1) - self.shared.noise.square().mean(1)
         reach = (images.square().mean(1).quantile(0.9) / lengths.clamp(min=1e-6)).clamp(max=1)
         means = geometry.mean + reach[:, None] * (means - geometry.mean)
-        means = self.regression.denoised(self.ridge.whiten(means)) @ geometry.root + geometry.mean
         return (1 - novelty) * float(reach[known].min()), means
 
     def beliefs(self, logits: Tensor) -> Tensor:
@@ -243,7 +247,11 @@ class Fit:
         """
         pool = self.pool
         guesses = self.beliefs(prior.logits.masked_fill(~self.site.roles.inherited, EXCLUDED))
-        weights = self.background * (guesses @ self.untaught.float())
+        background = self.background.clone()
+        for guessed in (hard(guesses) > 0).T:  # Also for a class that is like a labelled one.
+            if (rows := guessed & ~pool.labelled).any():
+                background |= rows & (self.typical <= self.typical[rows].quantile(0.25))
+        weights = background * (guesses @ self.untaught.float())
         weights *= (weights > 0).cumsum(0) <= BACKGROUND_IMAGES
         presence = 1 if self.contested else _sigmoid(self.anchor_odds)
         total = presence * self._labels_per_class
@@ -267,12 +275,12 @@ class Fit:
         if not self.labelled.any():
             return prior, mix
         targets, weights = self._examples(prior)
-        rows, means = weights > 0, self.means[self.borrowed]
+        rows, means = weights > 0, self.examples @ self.pool.geometry.root + self.pool.geometry.mean
         targets = torch.cat([targets[rows], self.borrowed.diag()[self.borrowed].float()])
         weights = F.pad(weights[rows], (0, len(means)), value=self._labels_per_class).sqrt()[
             :, None
         ]
-        design = torch.cat([self.ridge.whitened[rows], self.ridge.whiten(means)])
+        design = torch.cat([self.ridge.whitened[rows], self.examples])
         expected = torch.cat([prior.logits[rows], F.linear(means, prior.weight, prior.bias)])
 
         prior_weight = slope * (1 - options.source_decay * self.novelty)
@@ -305,7 +313,7 @@ class Fit:
         beliefs = self.beliefs(start.logits + mix.clamp(min=1e-6).log())
         worth = torch.where(pool.labelled, options.label_weight, 1)[:, None]
         elsewhere = self.likeness * self.shared.log_size.expm1() * self.has_mean * self.possible
-        means = self.ridge.whiten(self.means)
+        means = regression.denoised(self.ridge.whiten(self.means))
         from_others = regression.solve(means.T * elsewhere)
         # Where the sites are alike, the shared means know better than this site's first beliefs.
         weights = torch.where(pool.labelled[:, None] | (elsewhere == 0), 1, 1 - self.likeness)
@@ -354,7 +362,16 @@ class Fit:
         (head, mix), site, options = self.supervised, self.site, self.options
         size = head.logits[:, self.possible].var(1, correction=0).mean().sqrt()
         weight = options.cluster_weight / (options.guess_weight if self.contested else 1)
-        head = head.plus(self.clustered[0], self.trust * weight * size)
+        clusters, before, after = (
+            self.clustered[0],
+            hard(self.beliefs(head.logits)),
+            hard(self.clustered[1]),
+        )
+        if self.contested:  # Step 2 still parts an emptied class from the one that took it.
+            emptied = before.any(0) & ~after.any(0)
+            own = torch.eye(len(emptied)).to(before)
+            clusters = clusters.mapped(hard(before.T @ after).where(emptied[:, None], own))
+        head = head.plus(clusters, self.trust * weight * size)
         if site.grades is not None:
             steps = (
                 ((site.grades[:, None] - site.grades).abs() == 1)
