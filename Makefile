@@ -52,6 +52,7 @@ lock:
 bench: setup
 	$(BIN)/python benchmarks/accuracy.py --out runs/bench
 	$(BIN)/python benchmarks/stress.py --out runs/bench
+	$(BIN)/python benchmarks/constants.py --out runs/bench
 	$(BIN)/python benchmarks/speed.py --out runs/bench/speed.json
 	$(BIN)/python benchmarks/million.py
 	$(BIN)/python benchmarks/findings.py --cache runs/bench/cache
