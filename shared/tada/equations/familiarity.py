@@ -30,7 +30,8 @@ def softened(probabilities: Tensor, excess: Tensor) -> Tensor:
     """Probabilities that fade towards even ones as an image's strangeness passes the limit.
 
     Args:
-        excess: The strangeness over the limit. They fade by 0.4% at 0.5, and by 45% at 1.
+        excess: The strangeness over the limit. They fade from 0.7 on, and by 90% at 1.3.
     """
-    doubt = 0.9 / (1 + excess.clamp(min=1e-3, max=1e3) ** -8)[:, None]
+    way = ((excess - 0.7) / 0.6).clamp(0, 1)[:, None]
+    doubt = 0.9 * way.square() * (3 - 2 * way)
     return (1 - doubt) * probabilities + doubt / probabilities.shape[1]
