@@ -150,7 +150,9 @@ def test_a_plug_in_module(scenario, source, tmp_path, monkeypatch):
     torch.save({"model_state_dict": own.state_dict()}, tmp_path / "own.pt")
     model = PLAIN | {"backbone": "our-net", "arguments": {"width": 12, "outputs": 3}}
     model |= {"checkpoint": str(tmp_path / "own.pt"), "classes": CLASSES}
-    rig = rig_of(scenario, tmp_path / "run", model, "privacy.min_patients=1", "method=tada")
+    # A site's own offset would make its scores differ from the stored shared model's.
+    uncentred = "method=tada", "method_options.centring=0"
+    rig = rig_of(scenario, tmp_path / "run", model, "privacy.min_patients=1", *uncentred)
     check_start(rig, own, source)
     check_export(rig, source)
 

@@ -10,9 +10,9 @@ import pytest
 from conftest import TINY
 from typer.testing import CliRunner
 
-from tada.adaptation.task import current_model
+from tada.adaptation.task import current_model, load_model
 from tada.data import synthetic
-from tada.data.images.loading import content_key
+from tada.data.images.loading import content_key, load_image
 from tada.data.tables.edits import read_labels, write_audit, write_labels
 from tada.runtime.errors import TadaError
 from tada.runtime.supervision import exclusive
@@ -170,10 +170,12 @@ def test_no_label_of_the_audit_sample_changes_the_model(site):
     for label in ("stroma", "lobule"):
         write_labels(site, dict.fromkeys(drawn, label))
         client(site, "adapt")
-        right = column(site / "predictions.csv", "label")[:48:8].count(label)
+        newest = Models(site).path(Models(site).versions()[-1].number)  # It may not be in use.
+        images = [load_image(session.sample(image)) for image in range(0, 48, 8)]
+        right = load_model(newest, site / "packages").predict(images).labels.count(label)
         audit = json.loads((site / "results.json").read_text())["audit"]
         assert (audit["answered"], audit["accuracy"]) == (6, round(100 * right / 6, 2))
-        models.append(Models(site).path(Models(site).versions()[-1].number).read_bytes())
+        models.append(newest.read_bytes())
     assert models[0] == models[1]
 
 

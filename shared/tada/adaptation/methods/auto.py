@@ -157,7 +157,7 @@ class Fit:
         self.untaught = roles.untaught(self.labelled) & site.present
         self.typical, self.anchor_odds = torch.zeros_like(self.pool.features[:, 0]), 0.0
         if self.labelled.any() and self.untaught.any():
-            labels, means = self.pool.labels[:, here], self.examples
+            labels, means = self.pool.labels[:, here], once
             typical = unlabelled_classes.typicality(self.regression, geometry.graph, labels, means)
             self.anchor_odds = unlabelled_classes.log_odds(typical, labels, options.anchor_lift)
             self.typical = typical.amax(1)
