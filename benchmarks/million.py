@@ -19,7 +19,7 @@ from timing import BIN, cost_of
 
 from tada.adaptation.network import Network
 from tada.data import DataSettings, Sample, read_samples, synthetic
-from tada.data.images.loading import content_key
+from tada.data.loading import content_key
 from tada.encoders.cache import FeatureCache
 from tada.encoders.embedding import SHARD_IMAGES
 from tada.package.file import Package

@@ -7,11 +7,11 @@ from threading import Thread
 import numpy as np
 
 from tada.data import read_samples, synthetic
-from tada.data.images.loading import load_image
+from tada.data.loading import load_image
 from tada.scores.predictions import Predictions
+from tada_client.config import SiteConfig
 from tada_client.labelling.server import LabelServer
 from tada_client.labelling.session import Session
-from tada_client.site.config import SiteConfig
 
 
 class Tiles:

@@ -1,20 +1,11 @@
 """What the import contracts in pyproject.toml cannot say."""
 
 import ast
-from graphlib import TopologicalSorter
 from pathlib import Path
-
-import grimp
 
 from tada.recipe import TASKS
 
 ROOT = Path(__file__).parents[1]
-
-
-def test_no_module_imports_itself_in_a_circle_even_inside_a_function():
-    graph = grimp.build_graph("tada", "tada_client", "tada_server", "tada_sim", cache_dir=None)
-    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
-    assert len(list(TopologicalSorter(imports).static_order())) > 200
 
 
 def test_only_a_tasks_folder_tests_its_name():

@@ -19,8 +19,8 @@ from tada.nuclei import synthetic as nuclei
 from tada.package.file import Package
 from tada.report.results import RESULTS
 from tada_client.cli import app
+from tada_client.outgoing.contribution import Contribution
 from tada_client.outgoing.ledger import read_ledger
-from tada_client.rounds.contribution import Contribution
 from tada_client.rounds.membership import Membership
 from tada_client.site.models import Models, SharedModel
 from tada_client.site.outcome import write_report

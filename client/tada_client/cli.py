@@ -50,8 +50,8 @@ def take_part(
     from tada.federation.trust import Identity
     from tada.runtime.settings import load_settings
     from tada.runtime.supervision import exclusive, supervise
+    from tada_client.config import SiteConfig
     from tada_client.rounds.membership import is_complete, require_success, start_again
-    from tada_client.site.config import SiteConfig
 
     load_settings(SiteConfig, site)
     Identity.load(site.parent)

@@ -140,8 +140,8 @@ def _pictures(
 
     from tada.data import Sample
     from tada.data.arrays import is_array, pictures_in
-    from tada.data.images.loading import load_image
     from tada.data.images.pixels import as_rgb
+    from tada.data.loading import load_image
     from tada.data.slides.slide import is_slide
     from tada.runtime.errors import TadaError
 
@@ -200,7 +200,7 @@ def load_model(
     from tada.adaptation.shared_model import read_shared_model
     from tada.adaptation.state import SHARED_MODEL
     from tada.adaptation.task import current_model
-    from tada.data.images.depth import recorded_levels
+    from tada.data.bit_depth import recorded_levels
     from tada.encoders.loaders.module import lend
     from tada.tasks.classification.export import read_safetensors
 

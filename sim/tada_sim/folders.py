@@ -19,8 +19,8 @@ from tada.package.prepared_with import (
 )
 from tada.runtime.errors import TadaError
 from tada.runtime.files import Format, replacing, write_whole
+from tada_client.config import SiteSettings
 from tada_client.outgoing.ledger import LEDGER
-from tada_client.site.config import SiteSettings
 from tada_client.site.models import SHARED_PATH, Models
 from tada_server.config import CoordinatorConfig
 from tada_server.rounds.checkpoint import PACKAGE

@@ -13,7 +13,7 @@ from tada.federation.privacy.settings import Privacy
 from tada.federation.vectors import MAX_SITES
 from tada.recipe import Recipe
 from tada.runtime.settings import ConfigPath, load_settings
-from tada_client.site.config import SiteSettings
+from tada_client.config import SiteSettings
 from tada_server.config import Tracking
 from tada_sim.deal import Deal
 

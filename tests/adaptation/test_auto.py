@@ -8,7 +8,7 @@ from sites import World, accuracy, drawn, federate, recipe
 
 from tada.adaptation.task import load_model
 from tada.data import synthetic
-from tada.data.images.loading import load_image
+from tada.data.loading import load_image
 from tada.encoders.encoder import source_encoder
 from tada.runtime.errors import TadaError
 

@@ -9,7 +9,7 @@ from sites import World, accuracy, drawn, federate, recipe
 from tada.adaptation.state import NOISY_SUMS
 from tada.adaptation.task import initial_state, load_model
 from tada.data import synthetic
-from tada.data.images.loading import load_image
+from tada.data.loading import load_image
 from tada.federation.updates import aggregate
 from tada.recipe import Losses
 from tada.runtime.errors import TadaError

@@ -13,7 +13,7 @@ import tada
 from tada.adaptation.method import PER_CLASS, Candidate, Method, MethodState, Step
 from tada.adaptation.methods.probe import probe
 from tada.adaptation.task import load_model
-from tada.data.images.loading import load_image
+from tada.data.loading import load_image
 from tada.federation.messages import Request
 from tada.federation.wire import decode, encode
 from tada.recipe import METHODS

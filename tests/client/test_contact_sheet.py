@@ -6,9 +6,9 @@ from sample_files import PINK, PURPLE, box, write_annotations, write_slide
 
 from tada.data import read_samples
 from tada.tasks.nuclei.overlay import colours
+from tada_client.checking.preflight import examine
+from tada_client.forgetting import forget
 from tada_client.site.folder import Site
-from tada_client.site.forgetting import forget
-from tada_client.site.preflight import examine
 
 RED, BLUE = (200, 0, 0), (0, 0, 200)
 

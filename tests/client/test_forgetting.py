@@ -6,9 +6,9 @@ from PIL import Image
 from tada.data import read_samples
 from tada.data.tables.edits import read_labels
 from tada.runtime.errors import TadaError
+from tada_client.config import SiteConfig
+from tada_client.forgetting import forget
 from tada_client.labelling.store import editing_labels
-from tada_client.site.config import SiteConfig
-from tada_client.site.forgetting import forget
 
 
 @pytest.fixture

@@ -18,8 +18,7 @@ from typer.testing import CliRunner
 
 import tada
 from tada import TadaError
-from tada.data import DataSettings, Scale, read_samples
-from tada.data.images import depth
+from tada.data import DataSettings, Scale, bit_depth, read_samples
 from tada.data.synthetic import SITE_STAINS, SOURCE_CLASSES, write_folder
 from tada.recipe import Recipe
 from tada_client.cli import app
@@ -281,7 +280,7 @@ def test_a_slide_of_50000_pixels_a_side_is_predicted_within_2_gb(config, tmp_pat
 
 def test_one_deep_image_is_predicted_by_the_rule_of_its_site(config, tmp_path):
     site = shutil.copytree(config.parent, tmp_path / "site")
-    depth.RECORD.write_json(site / depth.RECORD_NAME, {"levels": [0, 4095]})
+    bit_depth.RECORD.write_json(site / bit_depth.RECORD_NAME, {"levels": [0, 4095]})
     Image.fromarray(np.full((32, 32), 803, np.uint16)).save(tmp_path / "dark.png")
     model = tada.load_model(site)
     expected = model.predict(Image.new("L", (32, 32), 50)).probabilities

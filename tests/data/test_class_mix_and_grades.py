@@ -6,7 +6,7 @@ from tada.data.taxonomy import Taxonomy
 from tada.recipe import Recipe
 from tada.runtime.errors import TadaError
 from tada.runtime.settings import validate
-from tada_client.site.config import SiteSettings
+from tada_client.config import SiteSettings
 
 TAXONOMY = Taxonomy(source=("normal", "tumour"), parts={"tumour": ("low", "high")})
 CLASSES = "normal", "low", "high"

@@ -4,7 +4,7 @@ import pytest
 from sample_files import write_pictures
 
 from tada.data import DataSettings, read_samples
-from tada.data.images.loading import content_key, load_image
+from tada.data.loading import content_key, load_image
 from tada.runtime.errors import TadaError
 
 

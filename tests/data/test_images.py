@@ -9,8 +9,8 @@ from PIL import Image
 from sample_files import write_dicom
 
 from tada.data import DataSettings, Sample, read_samples
-from tada.data.images.depth import recorded_levels
-from tada.data.images.loading import UnreadableImage, content_key, load_image
+from tada.data.bit_depth import recorded_levels
+from tada.data.loading import UnreadableImage, content_key, load_image
 from tada.encoders import cache
 from tada.runtime.files import digest_of
 

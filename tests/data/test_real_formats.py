@@ -7,7 +7,7 @@ import pydicom
 import pytest
 
 from tada.data import DataSettings, Scale, read_samples
-from tada.data.images.loading import load_image
+from tada.data.loading import load_image
 from tada.data.slides.annotations import read_annotations
 from tada.runtime.errors import TadaError
 

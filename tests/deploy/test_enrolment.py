@@ -15,7 +15,7 @@ from tada.federation.trust.enrolment import Kit, Request
 from tada.federation.trust.signature import check_package, read_signature, sign_package
 from tada.runtime.errors import TadaError
 from tada.runtime.settings import load_settings
-from tada_client.site.config import SiteConfig
+from tada_client.config import SiteConfig
 from tada_server.config import CoordinatorConfig
 
 

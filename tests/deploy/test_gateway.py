@@ -22,8 +22,8 @@ from tada.federation.connection import RELEASE, RELEASE_HEADER, SiteConnection
 from tada.federation.trust import Authority, Identity
 from tada.federation.trust.identity import AUTHORITY, mutual_tls
 from tada.runtime.errors import TadaError
+from tada_client.checking.preflight import Grade, examine
 from tada_client.site.folder import Site
-from tada_client.site.preflight import Grade, examine
 from tada_client.transport.link import Link, Unreachable
 
 SITES = ("north", "south", "east", "west", "centre", "island")

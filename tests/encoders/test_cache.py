@@ -11,7 +11,7 @@ from sites import World
 from typer.testing import CliRunner
 
 from tada.adaptation.network import Network, encoder_of
-from tada.data.images.loading import content_key
+from tada.data.loading import content_key
 from tada.encoders import cache, embedding
 from tada.encoders.augment import DRAWS
 from tada.encoders.device import pick_device, takes_bfloat16

@@ -8,7 +8,7 @@ import torch
 
 from tada.encoders import device
 from tada.runtime.errors import TadaError
-from tada_client.site import preflight
+from tada_client.checking import preflight
 
 CARD = "cuda:63"
 

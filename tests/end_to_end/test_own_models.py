@@ -16,10 +16,10 @@ from torch import nn
 
 import tada
 from tada.data import DataSettings, read_samples, synthetic
-from tada.data.images.loading import load_image
+from tada.data.loading import load_image
 from tada.package.file import Package
 from tada.tasks.classification.model import Classifier
-from tada_client.site.preflight import Grade, examine
+from tada_client.checking.preflight import Grade, examine
 from tada_server.rounds.checkpoint import PACKAGE
 
 CLASSES = list(synthetic.SOURCE_CLASSES)

@@ -14,11 +14,11 @@ from tada.data import read_samples
 from tada.data.synthetic import NEW_CLASS, SITE_STAINS, write_folder
 from tada.federation import messages as m
 from tada.runtime.errors import TadaError
+from tada_client.forgetting import forget
 from tada_client.outgoing import budget
+from tada_client.outgoing.contribution import Contribution
 from tada_client.outgoing.ledger import read_ledger
-from tada_client.rounds.contribution import Contribution
 from tada_client.rounds.membership import start_again
-from tada_client.site.forgetting import forget
 from tada_server.rounds import checkpoint
 
 

@@ -6,7 +6,7 @@ import timm
 import torch
 from sites import World, accuracy
 
-from tada.data.images.loading import load_image
+from tada.data.loading import load_image
 from tada.data.synthetic import SOURCE_CLASSES
 from tada.equations.class_sums import patient_sums
 from tada.package.file import Package

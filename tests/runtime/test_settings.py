@@ -11,7 +11,7 @@ from tada.recipe import Recipe
 from tada.runtime.errors import TadaError
 from tada.runtime.files import Format, replacing
 from tada.runtime.settings import _keys, load_settings
-from tada_client.site.config import SiteConfig
+from tada_client.config import SiteConfig
 from tada_server.config import CoordinatorConfig
 from tada_sim.scenario import Scenario
 

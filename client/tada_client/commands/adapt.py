@@ -129,7 +129,7 @@ def models(
     """List the models that the site has had, or go back to one."""
     from tada.runtime.settings import load_settings
     from tada.runtime.supervision import exclusive
-    from tada_client.site.config import SiteConfig
+    from tada_client.config import SiteConfig
     from tada_client.site.models import Models
 
     load_settings(SiteConfig, config)
@@ -173,12 +173,12 @@ def forget(
     """Remove a patient from the cache, the labels, the predictions and all later runs."""
     from tada.runtime.settings import load_settings
     from tada.runtime.supervision import exclusive
-    from tada_client.site.config import SiteConfig
+    from tada_client.config import SiteConfig
 
     settings = load_settings(SiteConfig, config)
 
+    from tada_client import forgetting
     from tada_client.outgoing.ledger import LEDGER
-    from tada_client.site import forgetting
 
     with exclusive(config.parent):
         gone = forgetting.forget(config.parent, settings, patient)

@@ -18,7 +18,7 @@ def cache(
     from tada.encoders.cache_listing import clear_cache, print_cache
     from tada.runtime.settings import load_settings
     from tada.runtime.supervision import exclusive
-    from tada_client.site.config import SiteConfig
+    from tada_client.config import SiteConfig
 
     root = load_settings(SiteConfig, config).cache
     if clear:

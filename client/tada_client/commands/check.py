@@ -16,7 +16,7 @@ def check(site: SiteOption) -> None:
     from tada_client.site.folder import Site
 
     opened = Site(site)  # A fault in the config comes before the libraries that draw.
-    from tada_client.site.preflight import Grade, examine
+    from tada_client.checking.preflight import Grade, examine
 
     failed = []
     for topic, grade, text in examine(opened):

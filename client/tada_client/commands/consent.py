@@ -18,8 +18,8 @@ def consent(
     """Agree to the coordinator's next runs. This works while the site is running."""
     from tada.runtime.settings import load_settings
     from tada.runtime.wording import counted
+    from tada_client.config import SiteConfig
     from tada_client.rounds import membership
-    from tada_client.site.config import SiteConfig
 
     load_settings(SiteConfig, site)
     membership.consent(site.parent, runs)

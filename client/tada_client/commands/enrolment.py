@@ -32,8 +32,8 @@ def init(
     from tada.federation.trust.identity import KEY
     from tada.runtime.first_config import write_first_config
     from tada.runtime.settings import validate
+    from tada_client.config import SiteConfig
     from tada_client.outgoing.class_names import sharing_notice, unlisted_notice
-    from tada_client.site.config import SiteConfig
 
     path = site / "config.yaml"
     if path.exists():
@@ -68,7 +68,7 @@ def join(
     from tada.federation.trust.enrolment import KIT, Kit
     from tada.federation.trust.identity import KEY
     from tada.runtime.settings import load_settings
-    from tada_client.site.config import SiteConfig
+    from tada_client.config import SiteConfig
 
     config, folder = load_settings(SiteConfig, site), site.parent
     given, key = Kit.read(kit), keys.read_key(folder / KEY)
@@ -121,7 +121,7 @@ def rekey(site: SiteOption) -> None:
     from tada.federation.trust.identity import CERTIFICATE, KEY
     from tada.runtime.settings import load_settings
     from tada.runtime.supervision import exclusive
-    from tada_client.site.config import SiteConfig
+    from tada_client.config import SiteConfig
 
     config, folder = load_settings(SiteConfig, site), site.parent
     key = keys.new_key()

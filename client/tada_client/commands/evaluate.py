@@ -25,7 +25,7 @@ def evaluate(
 ) -> None:
     """Score the model in use on labelled data, beside the one before it and the source's."""
     from tada.runtime.settings import load_settings
-    from tada_client.site.config import SiteConfig
+    from tada_client.config import SiteConfig
     from tada_client.site.other_data import settings_for
 
     config = load_settings(SiteConfig, site)

@@ -57,7 +57,7 @@ def predict(
     from tada.adaptation.task import current_model, task_for
     from tada.data.tables.edits import LABELS
     from tada.runtime.settings import load_settings
-    from tada_client.site.config import SiteConfig
+    from tada_client.config import SiteConfig
     from tada_client.site.other_data import settings_for
 
     config = load_settings(SiteConfig, site)
@@ -98,7 +98,7 @@ def export(
 ) -> None:
     """Write the site's model as ONNX and safetensors, with its preprocessing and a model card."""
     from tada.runtime.settings import load_settings
-    from tada_client.site.config import SiteConfig
+    from tada_client.config import SiteConfig
     from tada_client.site.models import current_classifier
 
     if unfamiliar and not onnx:

@@ -21,9 +21,9 @@ app = typer.Typer()
 def ledger(site: SiteOption) -> None:
     """Show every message that left this site, and verify that the record is whole."""
     from tada.runtime.settings import load_settings
+    from tada_client.config import SiteConfig
     from tada_client.outgoing.ledger import LEDGER, read_ledger
     from tada_client.rounds.membership import Membership
-    from tada_client.site.config import SiteConfig
 
     privacy = load_settings(SiteConfig, site).privacy
     entries = read_ledger(site.parent)
@@ -71,8 +71,8 @@ def roster(
     """Show the sites that this one masks with, to compare with them, or approve a change."""
     from tada.federation.trust import Identity
     from tada.runtime.settings import load_settings
+    from tada_client.config import SiteConfig
     from tada_client.rounds import peers
-    from tada_client.site.config import SiteConfig
 
     load_settings(SiteConfig, site)
     folder, authority = site.parent, Identity.load(site.parent).authority

@@ -36,7 +36,7 @@ def serve(
 ) -> None:
     """Answer HTTP requests for images and DICOM files with what `predict` gives."""
     from tada.runtime.settings import load_settings
-    from tada_client.site.config import SiteConfig
+    from tada_client.config import SiteConfig
     from tada_client.site.other_data import settings_for
 
     config = load_settings(SiteConfig, site)

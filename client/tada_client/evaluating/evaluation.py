@@ -16,8 +16,8 @@ from tada.report.results import RESULTS, Results, compare
 from tada.runtime.console import notices
 from tada.runtime.errors import TadaError
 from tada.runtime.wording import counted
+from tada_client.config import SiteConfig
 from tada_client.evaluating.subgroups import subgroups
-from tada_client.site.config import SiteConfig
 from tada_client.site.folder import scored_by_leaves
 from tada_client.site.models import Models
 from tada_client.site.other_data import is_own, own_samples, read_for, unlearned

@@ -13,7 +13,7 @@ from tempfile import NamedTemporaryFile
 from threading import Lock, Thread
 from typing import Any
 
-from tada.data.images.loading import load_image
+from tada.data.loading import load_image
 from tada.runtime.errors import TadaError
 from tada_client.labelling.requests import Request
 from tada_client.labelling.session import Session

@@ -12,13 +12,13 @@ from tada.data import Sample, read_samples
 from tada.data.taxonomy import class_key, text_key
 from tada.runtime.errors import TadaError
 from tada.scores.predictions import Predictions
+from tada_client.config import SiteConfig
 from tada_client.labelling import audit
 from tada_client.labelling.references import References
 from tada_client.labelling.requests import Change, Show, Unknown
 from tada_client.labelling.selection import Rows, Selector
 from tada_client.labelling.showing import Showing
 from tada_client.labelling.store import Store
-from tada_client.site.config import SiteConfig
 from tada_client.site.folder import Site
 from tada_client.site.models import current_classifier
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from tada.data import Sample
 from tada.data.taxonomy import class_key
 from tada.runtime.logs import one_line
-from tada_client.site.config import SiteSettings
+from tada_client.config import SiteSettings
 
 SHOWN = 8
 

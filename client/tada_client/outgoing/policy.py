@@ -19,8 +19,8 @@ from tada.federation.wire import encode
 from tada.package.file import Arrays
 from tada.runtime.errors import TadaError, did_you_mean
 from tada.scores.scoring import IMAGES, Scoring
+from tada_client.outgoing.contribution import Screened
 from tada_client.outgoing.ledger import Ledger
-from tada_client.rounds.contribution import Screened
 
 UNLISTED = "not listed under `classes`"
 

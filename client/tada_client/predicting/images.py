@@ -13,8 +13,8 @@ from tada.scores.operating_point import OperatingPoint
 from tada.scores.predictions import Predictions
 from tada.tasks.classification.inference import predict_samples
 from tada.tasks.classification.model import Classifier
+from tada_client.config import SiteConfig
 from tada_client.predicting.thresholds import Targets
-from tada_client.site.config import SiteConfig
 from tada_client.site.drift import drift_of
 
 

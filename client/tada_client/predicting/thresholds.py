@@ -17,8 +17,8 @@ from tada.scores.conformal import PredictionSets, patients_needed
 from tada.scores.metrics import positions
 from tada.scores.operating_point import OperatingPoint
 from tada.scores.predictions import Predictions
+from tada_client.config import SiteConfig
 from tada_client.predicting.sensitivity import assess, calibrate, positive_classes, readable
-from tada_client.site.config import SiteConfig
 from tada_client.site.other_data import is_own, own_samples, read_for, unlearned
 
 if TYPE_CHECKING:

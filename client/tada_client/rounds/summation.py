@@ -10,8 +10,8 @@ from tada.federation.privacy.settings import Privacy
 from tada.federation.trust import Identity, Roster
 from tada.federation.vectors import SCORES, SHARED, OutOfRange, pack, round_layout
 from tada_client.outgoing import budget
+from tada_client.outgoing.contribution import Contribution
 from tada_client.outgoing.policy import Declining, Outgoing
-from tada_client.rounds.contribution import Contribution
 from tada_client.rounds.membership import Membership
 
 

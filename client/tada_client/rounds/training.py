@@ -18,8 +18,8 @@ from tada.federation.vectors import AFTER, BEFORE, PREVIOUS, SHARED, state_diges
 from tada.package.file import Package
 from tada_client.outgoing import budget
 from tada_client.outgoing.class_names import bare_row_notice, listed_classes, unlisted_notice
+from tada_client.outgoing.contribution import Contribution, Screened
 from tada_client.outgoing.policy import Declining, Policy, check_private_classes, missing_images
-from tada_client.rounds.contribution import Contribution, Screened
 from tada_client.rounds.membership import Membership
 from tada_client.site.folder import Site
 from tada_client.site.outcome import record_round

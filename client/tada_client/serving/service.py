@@ -12,8 +12,8 @@ from tada.data.reading import read_rows, read_to_predict
 from tada.data.slides.slide import is_whole_slide
 from tada.runtime.errors import TadaError
 from tada.tasks.classification.inference import predict_samples
+from tada_client.config import SiteConfig
 from tada_client.predicting.thresholds import Targets
-from tada_client.site.config import SiteConfig
 from tada_client.site.models import Models, current_classifier
 from tada_client.site.other_data import settings_for
 

@@ -16,7 +16,7 @@ from tada.recipe import Recipe
 from tada.runtime.console import notices
 from tada.runtime.files import replacing
 from tada.runtime.settings import load_settings
-from tada_client.site.config import SiteConfig
+from tada_client.config import SiteConfig
 
 if TYPE_CHECKING:
     from tada.adaptation.learner import Learner

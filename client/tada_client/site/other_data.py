@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from tada.adaptation.task import task_for
 from tada.data import DataSettings, Sample
+from tada.data.bit_depth import recorded_levels
 from tada.data.copies import clashing_copies
-from tada.data.images.depth import recorded_levels
 from tada.data.taxonomy import class_key
 from tada.runtime.console import notices
 from tada.runtime.errors import TadaError
 from tada.runtime.settings import validate
 from tada.runtime.wording import counted
-from tada_client.site.config import SiteConfig
+from tada_client.config import SiteConfig
 
 if TYPE_CHECKING:
     from tada.adaptation.site_model import SiteModel

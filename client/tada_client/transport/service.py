@@ -9,8 +9,8 @@ from typing import NoReturn
 from tada.runtime.console import notices
 from tada.runtime.settings import load_settings
 from tada.runtime.supervision import supervise
+from tada_client.config import SiteConfig
 from tada_client.rounds.membership import Membership, ask_for_consent
-from tada_client.site.config import SiteConfig
 from tada_client.transport.link import Link
 
 POLL_SECONDS = 2

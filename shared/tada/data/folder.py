@@ -1,15 +1,13 @@
 """A folder of images, with a subfolder for each class."""
 
-import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
 from tada.data.feature_files import is_feature_file
-from tada.data.images import dicom
+from tada.data.images import dicom, pannuke
 from tada.data.kinds import is_dicom, is_image
-from tada.data.limits import MAX_SAMPLES
-from tada.data.masks import pannuke
+from tada.data.listing import walk
 from tada.data.masks.companions import Companions
 from tada.data.sample import Row, Split
 from tada.data.splits import split_folders
@@ -17,27 +15,6 @@ from tada.data.taxonomy import class_key
 from tada.runtime.errors import TadaError
 
 _LC25000_LEVELS = {"lung_colon_image_set", "colon_image_sets", "lung_image_sets"}
-_SYSTEM = (".", "~$", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
-
-
-def walk(root: Path) -> Iterator[str]:
-    """The files below ``root``, relative and sorted, without hidden ones. Links are followed."""
-
-    def below(folder: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
-        if (real := os.path.realpath(folder)) in above:
-            return
-        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-            if entry.name.startswith(_SYSTEM) or entry.name == "lost+found":
-                continue
-            if entry.is_dir():
-                yield from below(entry.path, f"{prefix}{entry.name}/", above | {real})
-            elif entry.is_file() or entry.is_symlink():
-                yield prefix + entry.name
-
-    for count, name in enumerate(below(str(root), "", frozenset())):
-        if count == MAX_SAMPLES:
-            raise TadaError(f"{root} holds more than {MAX_SAMPLES:,} files. Use a part of it.")
-        yield name
 
 
 def read_folder(root: Path) -> Iterator[Row]:

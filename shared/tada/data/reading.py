@@ -9,17 +9,16 @@ from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 
+from tada.data.bit_depth import with_levels
 from tada.data.copies import settle_copies
 from tada.data.drawings.files import drawing_beside
 from tada.data.feature_files import FeatureFile, is_feature_file, with_feature_tiles
 from tada.data.folder import check_depth, read_folder
-from tada.data.images import dicom, pcam
-from tada.data.images.depth import with_levels
-from tada.data.images.loading import reading
+from tada.data.images import dicom, pannuke, pcam
 from tada.data.kinds import FEATURES, is_dicom, is_image, suffix
 from tada.data.labels import NO_LABEL, Spellings
 from tada.data.limits import MAX_SAMPLES
-from tada.data.masks import pannuke
+from tada.data.loading import reading
 from tada.data.masks.classes import with_classes
 from tada.data.sample import Masks, Row, Sample, Scale, UnreadableImage
 from tada.data.settings import DataSettings

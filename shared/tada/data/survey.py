@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tada.data.feature_files import FeatureFile, is_feature_file, with_feature_tiles
-from tada.data.images.loading import load_image, reading
+from tada.data.loading import load_image, reading
 from tada.data.reading import as_samples, read_rows
 from tada.data.sample import Sample, UnreadableImage
 from tada.data.settings import DataSettings

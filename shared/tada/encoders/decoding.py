@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import torch
 
-from tada.data.images.loading import content_key
+from tada.data.loading import content_key
 from tada.data.sample import Sample, UnreadableImage
 from tada.runtime.console import progress
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tada.data.images.loading import load_image
+from tada.data.loading import load_image
 from tada.data.sample import Sample, UnreadableImage
 from tada.encoders.augment import DRAWS, augment, blur
 from tada.encoders.cache import FeatureCache

@@ -12,7 +12,7 @@ from tada.data import DataSettings, Sample
 from tada.runtime.console import progress
 from tada.runtime.errors import TadaError
 from tada.runtime.files import Format
-from tada_client.site.config import SiteSettings
+from tada_client.config import SiteSettings
 from tada_client.site.folder import Site
 from tada_server.rounds.checkpoint import load_package
 from tada_sim.audit import check_auditable

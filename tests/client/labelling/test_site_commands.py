@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from tada.adaptation.task import current_model, load_model
 from tada.data import synthetic
-from tada.data.images.loading import content_key, load_image
+from tada.data.loading import content_key, load_image
 from tada.data.tables.edits import read_labels, write_audit, write_labels
 from tada.runtime.errors import TadaError
 from tada.runtime.supervision import exclusive

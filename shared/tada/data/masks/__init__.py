@@ -1,7 +1,7 @@
 """Annotated nuclei, from mask images, .mat and .npy files and outlines in GeoJSON or XML."""
 
-from tada.data.images.loading import reading
 from tada.data.kinds import suffix
+from tada.data.loading import reading
 from tada.data.masks import arrays, drawn
 from tada.data.masks.instances import Nuclei
 from tada.data.sample import Masks, Tile

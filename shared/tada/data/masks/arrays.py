@@ -8,12 +8,12 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from tada.data.images import pictures
-from tada.data.images.loading import reading
+from tada.data.images.pannuke import open_array
 from tada.data.images.pixels import check_area
 from tada.data.kinds import suffix
 from tada.data.limits import MAX_CLASSES, MAX_PIXELS
+from tada.data.loading import reading
 from tada.data.masks.instances import Nuclei, are_several, class_name
-from tada.data.masks.pannuke import open_array
 from tada.data.sample import Masks, UnreadableImage
 from tada.runtime.wording import counted
 

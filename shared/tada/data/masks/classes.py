@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from tada.data.images.loading import load_image, reading
 from tada.data.labels import Spellings
+from tada.data.loading import load_image, reading
 from tada.data.masks import drawn, read_masks
 from tada.data.sample import Masks, Row, Sample, Tile, UnreadableImage
 from tada.data.settings import DataSettings

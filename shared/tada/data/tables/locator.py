@@ -8,8 +8,8 @@ from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
-from tada.data.folder import walk
 from tada.data.kinds import FEATURES, SUFFIXES, suffix
+from tada.data.listing import walk
 from tada.data.taxonomy import class_key
 from tada.runtime.errors import TadaError
 

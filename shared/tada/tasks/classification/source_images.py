@@ -7,7 +7,7 @@ from statistics import median_low
 from PIL import Image
 
 from tada.data.feature_files import is_feature_file
-from tada.data.images.loading import load_image
+from tada.data.loading import load_image
 from tada.data.sample import Sample, UnreadableImage
 from tada.encoders.centre import are_centred
 from tada.encoders.loaders.features import measured

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from tada.data.images.loading import load_image
 from tada.data.images.pixels import check_area
+from tada.data.loading import load_image
 from tada.data.masks import read_masks
 from tada.data.masks.instances import Nuclei
 from tada.data.sample import Sample, Scale, Tile

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from tada.data.images.loading import load_image, reading
 from tada.data.kinds import LEGEND_NAME
+from tada.data.loading import load_image, reading
 from tada.data.masks.instances import Nuclei
 from tada.data.reading import as_samples, read_rows, zoomed_samples
 from tada.data.sample import Row, Sample, Scale, UnreadableImage

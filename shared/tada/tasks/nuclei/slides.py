@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tada.data.images.loading import reading
 from tada.data.limits import MAX_GRID
+from tada.data.loading import reading
 from tada.data.sample import Scale, UnreadableImage
 from tada.data.settings import DataSettings
 from tada.data.slides.slide import Slide

@@ -10,11 +10,10 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from tada.data.feature_files import features_key, is_feature_file
-from tada.data.images import dicom, pcam, pictures
+from tada.data.images import dicom, pannuke, pcam, pictures
 from tada.data.images.pixels import as_rgb
 from tada.data.kinds import is_dicom
 from tada.data.limits import MAX_PIXELS
-from tada.data.masks import pannuke
 from tada.data.sample import Sample, Tile, UnreadableImage
 from tada.data.slides.slide import open_slide
 from tada.runtime.errors import TadaError

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tada.adaptation.task import task_for
 from tada.data.copies import real_paths
-from tada.data.images.loading import UnreadableImage, content_key
 from tada.data.kinds import CONTACT_SHEET
+from tada.data.loading import UnreadableImage, content_key
 from tada.data.reading import read_rows, with_tiles
 from tada.data.sample import Row, Sample
 from tada.data.tables.edits import LABELS, drop_rows, forget_patient, forgotten_images
@@ -19,9 +19,9 @@ from tada.data.taxonomy import class_key
 from tada.encoders import cache
 from tada.package.file import Package
 from tada.runtime.errors import TadaError
+from tada_client.config import SiteConfig
 from tada_client.labelling.store import labels_lock
-from tada_client.rounds import contribution
-from tada_client.site.config import SiteConfig
+from tada_client.outgoing import contribution
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,10 @@ from tada.federation.trust.identity import CERTIFICATE, KEY, not_joined
 from tada.package.file import Package
 from tada.runtime.errors import TadaError
 from tada.runtime.wording import counted
+from tada_client.checking.contact_sheet import USUAL_SCALE, write_contact_sheet
 from tada_client.outgoing.class_names import listed_classes, sharing_notice, unlisted_notice
 from tada_client.outgoing.policy import UNLISTED, Policy, missing_images
 from tada_client.rounds.membership import Membership
-from tada_client.site.contact_sheet import USUAL_SCALE, write_contact_sheet
 from tada_client.site.folder import Site
 from tada_client.transport.link import CLOCK_LAG, CLOCK_LEAD, Link, clock_error, renewal_notice
 

@@ -9,9 +9,9 @@ from typing import TypeVar
 import numpy as np
 
 from tada.data.images import pictures
-from tada.data.images.loading import reading
 from tada.data.images.pixels import FRACTIONS, levels_of
 from tada.data.kinds import TIFFS, suffix
+from tada.data.loading import reading
 from tada.data.sample import Levels, Sample, UnreadableImage
 from tada.data.slides.slide import is_slide
 from tada.runtime.console import notices

@@ -10,8 +10,8 @@ from matplotlib import get_data_path
 from PIL import Image, ImageDraw, ImageFont
 
 from tada.data import DataSettings, Sample, Scale
-from tada.data.images.depth import spread
-from tada.data.images.loading import load_image, reading
+from tada.data.bit_depth import spread
+from tada.data.loading import load_image, reading
 from tada.data.masks import drawn
 from tada.data.sample import Row, Tile
 from tada.data.slides import annotations

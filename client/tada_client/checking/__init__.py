@@ -1,0 +1,1 @@
+"""`tada-client check`: what can be found wrong before a run."""
