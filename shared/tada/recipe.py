@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
     JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    SerializerFunctionWrapHandler,
     ValidationInfo,
     field_validator,
+    model_serializer,
     model_validator,
 )
 
@@ -99,27 +102,6 @@ class ModelSettings(Settings):
         return Scale(self.size, self.mpp)
 
 
-class NucleiSettings(Settings):
-    """The network of ``task: nuclei``, its training at the source, and what sites do to images."""
-
-    stages: Annotated[int, Field(ge=3, le=5)] = 4
-    width: Annotated[int, Field(ge=4, le=256)] = 32
-    crop: Annotated[int, Field(ge=64, le=1024, multiple_of=32)] = 96
-    source_steps: PositiveInt = 3000
-    source_batch_size: Annotated[int, Field(ge=2, le=1024)] = 8
-    source_learning_rate: PositiveFloat = 3e-3
-    encoder_learning_rate: PositiveFloat = 1e-3
-    match_stain: bool = True
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_pastes(cls, given: Any) -> Any:
-        """Configs and runs that release 0.2.0 stored have this key."""
-        return (
-            {k: v for k, v in given.items() if k != "pastes"} if isinstance(given, dict) else given
-        )
-
-
 class PackageSettings(Settings):
     """How much a package may hold of the source's data."""
 
@@ -197,13 +179,13 @@ class Recipe(Settings):
     taxonomy: dict[str, tuple[str, ...]] = {}
     ordered: Ordered = ()
     model: ModelSettings = ModelSettings()
-    nuclei: NucleiSettings = NucleiSettings()
     package: PackageSettings = PackageSettings()
     training: Training = Training()
     pseudo_labels: PseudoLabels = PseudoLabels()
     losses: Losses = Losses()
     method_options: dict[str, Any] = {}
-    task_options: dict[str, Any] = {}
+    task_options: Any = None
+    """The task's ``Options``. In a file they are the section that is named after the task."""
 
     @model_validator(mode="before")
     @classmethod
@@ -215,12 +197,21 @@ class Recipe(Settings):
         if not isinstance(given, dict):
             return given
         values, method = dict(given), str(given.get("method", "auto"))
-        task = TASKS[str(given.get("task", "classification"))]()
+        task = TASKS[name := str(given.get("task", "classification"))]()
         own = {} if method == "auto" else task.method(method).defaults
         for key, default in (*own.items(), *task.defaults.items()):
             if isinstance(values.setdefault(key, default), dict) and isinstance(default, dict):
                 values[key] = default | values[key]
-        return values
+        if "task_options" in values:
+            raise ValueError(f"the task's own settings belong in the section `{name}`")
+        options = validate(task.Options, values.pop(name, None) or {}, place=name)
+        return values | {"task_options": options}
+
+    @model_serializer(mode="wrap")
+    def _name_task_section(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        values = dump(self)
+        options = values.pop("task_options", None)
+        return values | {self.task: options} if options else values
 
     @model_validator(mode="after")
     def _check_with_task_and_method(self) -> Self:
@@ -232,7 +223,6 @@ class Recipe(Settings):
                 "rounds would pass on the weights that training.depth tunes, against "
                 "`model.ship_weights: false`. Set `training.depth: head`"
             )
-        validate(task.Options, self.task_options, place="task_options")
         if self.method != "auto" or self.method_options:
             task.method(self.method)(self)
         return self
@@ -244,10 +234,21 @@ class Recipe(Settings):
 
     def recipe(self) -> "Recipe":
         """These settings without the keys that a subclass adds."""
-        return Recipe(**{name: getattr(self, name) for name in Recipe.model_fields})
+        return Recipe.model_construct(**{name: getattr(self, name) for name in Recipe.model_fields})
 
     def for_sites(self) -> "Recipe":
         """The recipe that sites are sent, without the coordinator's paths."""
         public = {"checkpoint": None, "backbone": self.model.public_name}
         model = self.model.model_copy(update=public)
         return self.recipe().model_copy(update={"model": model})
+
+
+def upgraded(stored: Any) -> Any:
+    """Migrate a recipe of release 0.2, which stored ``nuclei.pastes`` whatever the task was."""
+    match stored:
+        case {"task": task, "nuclei": {"pastes": _, **options}, **rest}:
+            return {"task": task, **rest} | ({task: options} if TASKS[task].masks else {})
+    return stored
+
+
+StoredRecipe = Annotated[Recipe, BeforeValidator(upgraded)]

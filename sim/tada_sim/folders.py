@@ -60,8 +60,8 @@ def lay_out(scenario: Scenario, out: Path) -> tuple[CoordinatorConfig, list[Path
         Registry(folder).enroll(identity.member)
         configs.append(home / "config.yaml")
         write_whole(configs[-1], _site_config(scenario, site, cache))
-    recipe = dict(scenario.recipe(), tracking=scenario.tracking)
-    return CoordinatorConfig(**recipe, classes=scenario.classes, privacy=scenario.privacy), configs
+    own = {"classes": scenario.classes, "privacy": scenario.privacy, "tracking": scenario.tracking}
+    return CoordinatorConfig.model_construct(**dict(scenario.recipe()), **own), configs
 
 
 def source_samples(scenario: Scenario) -> list[Sample] | None:

@@ -56,7 +56,7 @@ class World:
             scenario = synthetic.write_scenario(folder, settings, train=12, test=1, size=32)
         self.settings = yaml.safe_load(scenario.read_text()) | {"task": task}
         if "background" in task_for(task).Options.model_fields:
-            self.settings["task_options"] = {"background": "stroma"}
+            self.settings["bags"] = {"background": "stroma"}
         _, source, sites = map(self.settings.pop, ("name", "source", "sites"))
         self.folder, self.device = folder, device
 

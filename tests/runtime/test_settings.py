@@ -7,10 +7,11 @@ import pytest
 import yaml
 
 from tada.data.taxonomy import Taxonomy
-from tada.recipe import Recipe
+from tada.recipe import TASKS, Recipe
 from tada.runtime.errors import TadaError
 from tada.runtime.files import Format, replacing
-from tada.runtime.settings import _keys, load_settings
+from tada.runtime.first_config import write_first_config
+from tada.runtime.settings import _keys, load_settings, validate
 from tada_client.config import SiteConfig
 from tada_server.config import CoordinatorConfig
 from tada_sim.scenario import Scenario
@@ -105,7 +106,9 @@ def test_every_recipe_key_is_documented():
     text = "".join(
         (ROOT / "docs" / page).read_text() for page in ("configuration.md", "privacy.md")
     )
-    assert [key for key in _keys(Recipe) if f"`{key.rpartition('.')[2]}`" not in text] == []
+    keys = _keys(Recipe).keys() - {"task_options"}
+    keys |= {key for task in TASKS.names() for key in _keys(TASKS[task].Options)}
+    assert [key for key in keys if f"`{key.rpartition('.')[2]}`" not in text] == []
 
 
 def test_classes_are_matched_by_name_whatever_their_spelling_or_order():
@@ -148,3 +151,26 @@ def test_help_loads_no_heavy_library():
     code = "import sys, tada_client.cli, tada_server.cli, tada_sim.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "flwr", "sklearn"} & set(loaded)
+
+
+def test_a_tasks_section_survives_being_written_and_sent(tmp_path):
+    typed = ["task=nuclei", "method=probe", "nuclei.width=8", "nuclei.match_stain=true"]
+    recipe = validate(Recipe, {}, typed, place="test")
+    assert (recipe.task_options.width, recipe.task_options.match_stain) == (8, True)
+    write_first_config(tmp_path / "c.yaml", recipe, typed)
+    assert load_settings(Recipe, tmp_path / "c.yaml") == recipe
+    assert Recipe.model_validate_json(recipe.for_sites().model_dump_json()) == recipe
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        (["task=nuclei", "nuclei.pastes=8"], 'nuclei: "pastes" is not a setting'),
+        (["task=nuclei", "nuclei.widht=8"], 'Did you mean "width"'),
+        (["nuclei.width=8"], '"nuclei" is not a setting'),
+        (["task=bags", "task_options.background=a"], "belong in the section `bags`"),
+    ],
+)
+def test_a_key_that_the_task_lacks_is_refused(typed, message):
+    with pytest.raises(TadaError, match=message):
+        validate(Recipe, {}, typed, place="test")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tada.adaptation.state import State, stored_state
 from tada.adaptation.task import current_model
-from tada.recipe import Recipe
+from tada.recipe import Recipe, upgraded
 from tada.runtime.errors import TadaError
 from tada.runtime.files import Format, digest_of, replacing
 from tada.runtime.settings import validate
@@ -39,7 +39,7 @@ class SharedModel:
         if not (path := site / SHARED_PATH).exists():
             return None
         arrays, fields = SHARED.read_arrays(path)
-        recipe = validate(Recipe, fields["recipe"], place=str(path))
+        recipe = validate(Recipe, upgraded(fields["recipe"]), place=str(path))
         return cls(fields["package"], recipe, stored_state(fields["classes"], arrays))
 
     def save(self, site: Path) -> None:

@@ -32,7 +32,8 @@ class Task(ABC):
     """What is predicted for an image, and how that is learnt and scored.
 
     Attributes:
-        Options: The task's constants, which the recipe's ``task_options`` sets.
+        Options: The task's own settings, which a config gives in a section named after it.
+        site_options: Those of them that may still change after ``prepare``.
         defaults: Where the task departs from the defaults of the recipe's other keys.
         masks: Whether images are annotated by masks, in place of a label each.
         one_label: Whether an image has one feature vector and one class. Dealing out a labelled
@@ -41,6 +42,7 @@ class Task(ABC):
     """
 
     Options: ClassVar[type[Settings]] = Settings
+    site_options: ClassVar[tuple[str, ...]] = ()
     defaults: ClassVar[dict[str, Any]] = {}
     masks: ClassVar[bool] = False
     one_label: ClassVar[bool] = False

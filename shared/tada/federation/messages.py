@@ -12,7 +12,7 @@ from tada.adaptation.state import NoisySums, State
 from tada.federation.ending import Ending
 from tada.federation.privacy.settings import Privacy
 from tada.federation.vectors import MAX_SITES, MAX_VALUE
-from tada.recipe import Recipe
+from tada.recipe import StoredRecipe
 
 MAX_CLASSES = 1000
 MAX_CLASS_NAME = 200
@@ -51,7 +51,7 @@ class Reply(Message):
 class Plan(Request):
     """What stays fixed for a run. A site pins it. Answer: :class:`Done`."""
 
-    recipe: Recipe
+    recipe: StoredRecipe
     privacy: Privacy
     roster: Annotated[tuple[str, ...], Field(max_length=MAX_SITES)]
     package: Digest

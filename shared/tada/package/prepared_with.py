@@ -3,13 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from tada.recipe import Recipe
+from tada.recipe import TASKS, Recipe
 from tada.runtime.errors import TadaError
 from tada.runtime.files import Format
 
 _FORMAT = Format("package settings", 1)
-_SECTIONS = {"taxonomy", "model", "package", "nuclei", "task_options"}
-_ALSO_AT_SITES = {"package.energy", "nuclei.match_stain"}
+_SECTIONS = {"taxonomy", "model", "package", "task_options"}
 
 
 def preparing_settings(recipe: Recipe, *, given: bool = False) -> dict[str, Any]:
@@ -21,7 +20,8 @@ def preparing_settings(recipe: Recipe, *, given: bool = False) -> dict[str, Any]
         values["model.checkpoint"] = Path(values["model.checkpoint"]).name
     if "model.backbone" in values:
         values["model.backbone"] = recipe.model.public_name
-    return {key: value for key, value in values.items() if key not in _ALSO_AT_SITES}
+    at_sites = {"package.energy", *(f"{recipe.task}.{k}" for k in TASKS[recipe.task].site_options)}
+    return {key: value for key, value in values.items() if key not in at_sites}
 
 
 def record_settings(package: Path, settings: dict[str, Any]) -> None:

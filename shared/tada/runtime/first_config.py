@@ -18,7 +18,8 @@ def write_first_config(path: Path, settings: Settings, typed: Iterable[str]) -> 
     What a method's preset filled in stays a comment, so that it follows a change of method.
     """
     keys = {re.split("[.=]", text)[0].strip() for text in typed}
-    given = settings.model_dump(mode="json", include=keys, exclude_unset=True)
+    given = settings.model_dump(mode="json", exclude_unset=True)
+    given = {key: value for key, value in given.items() if key in keys}
     defaults = {
         key: value
         for key, value in settings.model_dump(mode="json").items()

@@ -156,7 +156,7 @@ def test_a_run_with_differential_privacy(world, monkeypatch):
 def test_a_source_with_tile_labels_judges_bags_of_images_and_a_slide(tmp_path):
     normal, other = synthetic.CLASSES[:2]
     synthetic.write_folder(tmp_path / "source", {normal: 60, other: 60}, size=32)
-    options = {"task_options": {"background": normal}, "package": {"noise": 0}}
+    options = {"bags": {"background": normal}, "package": {"noise": 0}}
     package = tada.prepare_package(
         tmp_path / "source", tmp_path / "p", task="bags", model=TINY["model"], **options
     )

@@ -270,6 +270,7 @@ def test_settings_that_nuclei_lack_are_refused(key):
 
 def test_the_papers_set_up_builds():
     paper = load_scenario(Path(__file__).parents[3] / "configs/papers/tada-table1-nuclei.yaml")
-    body = Body(paper.model.backbone, paper.nuclei.stages, paper.nuclei.width, pretrained=False)
+    nuclei = paper.task_options
+    body = Body(paper.model.backbone, nuclei.stages, nuclei.width, pretrained=False)
     encoded, decoded = body.eval()(torch.rand(1, 3, 64, 64))
     assert encoded[-1].shape == (1, 2048, 2, 2) and decoded[0].shape == (1, 64, 32, 32)

@@ -88,15 +88,15 @@ def prepare(members: Sequence[Member] | None, recipe: Recipe, cache: Path, devic
 
 def _background_first(names: list[str], recipe: Recipe) -> list[str]:
     keys = {class_key(name).replace("_", " "): name for name in names}
-    if given := recipe.task_options.get("background"):
-        if not (first := keys.get(class_key(str(given)).replace("_", " "))):
-            hint = did_you_mean(str(given), names)
-            raise TadaError(f'task_options.background: "{given}" is no class of the source.{hint}')
+    if given := recipe.task_options.background:
+        if not (first := keys.get(class_key(given).replace("_", " "))):
+            hint = did_you_mean(given, names)
+            raise TadaError(f'bags.background: "{given}" is no class of the source.{hint}')
     else:
         first = keys[min(keys, key=lambda k: (not _BACKGROUND.match(k), bool(_FINDING.search(k))))]
         notices.print(
             f'A bag is "{first}" unless some of its tiles show another class. To choose another '
-            "class for that, set `task_options: {background: NAME}` and prepare anew."
+            "class for that, set `bags: {background: NAME}` and prepare anew."
         )
     return [first, *(name for name in names if name != first)]
 

@@ -73,7 +73,7 @@ def prepare(samples: Sequence[Sample] | None, recipe: Recipe, device: str) -> Co
     config, size = default_config(recipe.model.backbone), recipe.model.size or TILE
     contents.header = {
         "backbone": recipe.model.backbone,
-        "taps": tuple(range(recipe.nuclei.stages)),
+        "taps": tuple(range(recipe.task_options.stages)),
         "blocks": (),
         "preprocessing": Preprocessing(
             size=size, mean=config.mean, std=config.std, source_size=size, mpp=recipe.model.mpp
@@ -104,7 +104,7 @@ def _read(samples: Sequence[Sample], recipe: Recipe) -> list[Piece]:
 def _trained(
     parts: list[Piece], classes: list[str], recipe: Recipe, device: str
 ) -> tuple[Body, Heads]:
-    model, settings = recipe.model, recipe.nuclei
+    model, settings = recipe.model, recipe.task_options
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(recipe.seed)
         body = Body(model.backbone, settings.stages, settings.width, pretrained=model.pretrained)

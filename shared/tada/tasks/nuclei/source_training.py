@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tada.equations.segmentation import cross_entropy_and_dice, distance_loss
-from tada.recipe import NucleiSettings
 from tada.runtime.console import progress
 from tada.tasks.nuclei.maps import distance_maps
 from tada.tasks.nuclei.network import Body, Heads, Maps
+from tada.tasks.nuclei.settings import NucleiSettings
 from tada.tasks.nuclei.views import restained, turned, window
 
 NEAR_A_NUCLEUS = 0.75

@@ -72,7 +72,7 @@ class Survey:
         self._weights = segmenter.source_weights(segmenter.package.taxonomy.leaves, recipe)
         self._counts: Counter[str | None] = Counter()
         self._searched, self.stain = 0, stain.UNCHANGED
-        if recipe.nuclei.match_stain:
+        if recipe.task_options.match_stain:
             own = stain.strengths(self._some_images(samples), self._rng)
             self.stain = stain.factors(own, segmenter.package.part("stain").get("strengths"))
         with progress("Finding nuclei", len(samples)) as advance:

@@ -10,6 +10,7 @@ from tada.data.settings import DataSettings
 from tada.package.file import Arrays, Package
 from tada.recipe import Recipe
 from tada.tasks.nuclei.scoring import NUCLEI
+from tada.tasks.nuclei.settings import NucleiSettings
 from tada.tasks.nuclei.source_weights import source_weights
 
 if TYPE_CHECKING:
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class NucleiTask(Task):
+    Options = NucleiSettings
+    site_options = ("match_stain",)
     scoring = NUCLEI
     masks = True
     parts = {
