@@ -1,163 +1,196 @@
-"""The tables of docs/accuracy.md, on the scenarios and real images beside the project.
+"""The tables of macro-F1 on the scenarios, for docs/accuracy.md and other pages.
 
-    python benchmarks/accuracy.py --out runs/bench
+    python benchmarks/accuracy.py --out runs/bench [--tables baselines ...]
 
-The default table goes through the simulator, with masks and each site's policy. The others call the
-sites' learners directly, which skips messages and reports. Each result is kept in OUT as soon as it
-is measured, so an interrupted benchmark goes on, and all runs share one feature cache.
+The sites' learners are called directly, which skips messages and reports. Tables share their
+packages and their common rows. Several processes can work through one OUT.
 """
 
+import hashlib
 import json
-import shutil
-import subprocess
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import mean
-from typing import Any
+from typing import Any, NamedTuple
 
+import checkpoints
 from cases import Case, case
-from direct import Bench, arguments, print_table, recipe_for, run, scores
-from scenarios import FIVE_LABELS, NAMES, SHARED, kept, make_scenario, read_csv
+from direct import Bench, arguments, recipe_for, run, scores
+from published import REPORTING_SEEDS, markdown, publish
+from results import kept, lock, shared_out
+from scenarios import FIVE_LABELS, NAMES, at_hand
 
-from tada_sim.run import simulate
-
-WITH_CHECKPOINT = ("blood", "tb", "glaucoma", "retina", "stain", "slides")
-SEVERAL_SITES = ("blood", "glaucoma", "grades", "colon", "lung", "slides", "stain")
+from tada.runtime.files import digest_of
 
 
 @dataclass(frozen=True)
 class Variant:
-    """A row of a table.
+    """How a scenario is run.
 
     Attributes:
-        data: "given", "all labels", "pooled", "alone", "checkpoint" or "checkpoint alone".
+        data: "given", "pooled", "alone", "checkpoint" or "checkpoint alone".
         devices: The sites take these in turn.
     """
 
-    name: str
     overrides: tuple[str, ...] = ()
     data: str = "given"
     devices: tuple[str, ...] = ("auto",)
 
 
-def methods(*names: str, data: str = "given") -> list[Variant]:
-    return [Variant(name, (f"method={name}",), data) for name in names]
+class Row(NamedTuple):
+    title: str
+    variant: Variant
+    score: str = "macro_f1"
 
 
-AUTO, SIMULATED = Variant("auto"), Variant("auto, simulated")
-TABLES: dict[str, tuple[Sequence[str], Sequence[Variant]]] = {
-    "default": (NAMES, [SIMULATED]),
-    "baselines": (NAMES + FIVE_LABELS, [*methods("source-only", "probe"), AUTO]),
-    "papers": (NAMES, methods("shot", "ucda", "tada")),
-    "ceiling": (NAMES, [Variant("auto, all labels", data="all labels")]),
-    "federation": (
-        SEVERAL_SITES,
-        [Variant("alone", data="alone"), AUTO, Variant("pooled", data="pooled")],
-    ),
-    "ablation": (
+class Table(NamedTuple):
+    cases: Sequence[str]
+    rows: Sequence[Row]
+    page: str = "accuracy.md"
+    seeds: Sequence[int] = REPORTING_SEEDS
+
+
+def methods(*names: str, data: str = "given") -> list[Row]:
+    return [Row(f"`{n}`", Variant((f"method={n}",) * (n != "auto"), data)) for n in names]
+
+
+def changed(title: str, *overrides: str) -> Row:
+    return Row(title, Variant(overrides))
+
+
+def calibration(*rows: Row) -> list[Row]:
+    return [Row(f"Calibration error: {r.title}", r.variant, "calibration_error") for r in rows]
+
+
+SOURCE, PROBE, AUTO = methods("source-only", "probe", "auto")
+OWN = methods("source-only", "adabn", "tent", "auto", data="checkpoint")
+OWN.append(Row("`auto`, without the source's images", Variant(data="checkpoint alone")))
+ORDERED = changed("with `ordered`", "ordered=[grade0, grade1, grade2, grade3, grade4]")
+GRADE_SCORES = {"macro_f1": "Macro-F1", "kappa": "Kappa", "far_off": "Two or more grades off"}
+TADA = "method=tada", "method_options.centring=0"
+
+TABLES = {
+    "baselines": Table(
         NAMES,
         [
-            AUTO,
-            Variant("no matching of moments", ("losses.cross_domain=0",)),
-            Variant("no self-training", ("losses.pseudo_label=0",)),
-            Variant("no Laplace weights", ("pseudo_labels.laplace=false",)),
-            Variant("no noise", ("package.noise=0", "method_options.noise=0")),
+            *(SOURCE, PROBE, AUTO),
+            *calibration(SOURCE, PROBE, AUTO),
+            Row("Flagged for review: `auto`", AUTO.variant, "review"),
         ],
     ),
-    "ordered": (
+    "five-labels": Table(FIVE_LABELS, [PROBE, AUTO, *calibration(PROBE, AUTO)]),
+    "ordered": Table(
         ("retina", "grades"),
-        [AUTO, Variant("ordered", ("ordered=[grade0, grade1, grade2, grade3, grade4]",))],
-    ),
-    "checkpoints": (
-        WITH_CHECKPOINT,
         [
-            *methods("source-only", "adabn", "tent", "auto", data="checkpoint"),
-            Variant("auto, without the source's images", data="checkpoint alone"),
+            Row(title + suffix, row.variant, score)
+            for score, title in GRADE_SCORES.items()
+            for suffix, row in (("", AUTO), (f", {ORDERED.title}", ORDERED))
         ],
     ),
-    "arithmetic": (
+    "checkpoints": Table(
+        ("blood", "tb", "glaucoma", "retina", "stain", "slides"),
+        [*OWN, *calibration(*OWN)],
+        seeds=(0,),
+    ),
+    "federation": Table(
+        ("blood", "glaucoma", "grades", "colon", "lung", "slides", "stain"),
+        [Row("Alone", Variant(data="alone")), AUTO, Row("Pooled", Variant(data="pooled"))],
+    ),
+    "ablation": Table(
         NAMES,
         [
             AUTO,
-            Variant("float32", devices=("cpu",)),
-            Variant("every second site float32", devices=("auto", "cpu")),
-            Variant("int8", devices=("cpu-int8",)),
-            Variant("every second site int8", devices=("cpu-int8", "auto")),
+            changed("No matching of moments", "losses.cross_domain=0"),
+            changed("No self-training", "losses.pseudo_label=0"),
+            changed("No Laplace weights", "pseudo_labels.laplace=false"),
+            changed("No noise", "package.noise=0", "method_options.noise=0"),
         ],
     ),
+    "papers": Table(
+        NAMES,
+        [
+            SOURCE,
+            changed("Matching alone: `losses.source: 0`, `centring: 0`", *TADA, "losses.source=0"),
+            changed("With the source's loss: `centring: 0`", *TADA),
+            changed("With the offset too: `tada`", "method=tada"),
+            *methods("ucda", "shot", "auto"),
+        ],
+        page="papers.md",
+        seeds=(0,),
+    ),
+    "arithmetic": Table(
+        NAMES,
+        [
+            Row("bfloat16", AUTO.variant),
+            Row("float32", Variant(devices=("cpu",))),
+            Row("Every second site float32", Variant(devices=("auto", "cpu"))),
+            Row("8 bits", Variant(devices=("cpu-int8",))),
+            Row("Every second site 8 bits", Variant(devices=("cpu-int8", "auto"))),
+        ],
+        page="speed.md",
+        seeds=(0, 1),
+    ),
 }
-SCORES = {
-    "default": ("macro_f1", "balanced_accuracy", "calibration_error", "review"),
-    "baselines": ("macro_f1", "calibration_error", "review"),
-    "ordered": ("macro_f1", "kappa", "far_off"),
-}
 
 
-def simulated(bench: Bench, name: str, seed: int) -> dict[str, float]:
-    folder = bench.out / "scenarios" / f"{name}-{seed}"
-    path, overrides = make_scenario(name, seed, folder), [f"cache={bench.cache}"]
-    after = simulate(path, folder / "run", seed=seed, overrides=overrides)["after"]
-    rows = [row for file in folder.glob("run/sites/*/predictions.csv") for row in read_csv(file)]
-    flagged = [row["review"] == "true" for row in rows if row["split"] == "test"]
-    shutil.rmtree(folder / "run")
-    return {key: after[key] for key in SCORES["default"][:-1]} | {"review": 100 * mean(flagged)}
-
-
-def checkpoint(bench: Bench, name: str, sites: Case) -> str:
-    """The settings for a ResNet-18 that was fine-tuned whole on the scenario's source."""
-    source = "slides" if name == "stain" else name
-    if not (path := bench.out / f"{source}.pt").exists():
-        folder = make_scenario(source, 0, bench.out / "scenarios" / f"{source}-0").parent
-        script = SHARED / "scenarios" / "checkpoint.py"
-        subprocess.run([sys.executable, script, "train", folder, path], check=True)
+def with_checkpoint(bench: Bench, name: str, sites: Case) -> tuple[str, str]:
+    """The settings for a network that was fine-tuned whole on the source, and its digest."""
+    path = bench.out / f"{'slides' if name == 'stain' else name}.pt"
+    with lock(path):
+        if not path.exists():
+            checkpoints.train(sites.source, path)
     classes = sorted({str(sample.label) for sample in sites.source})
-    model = {"backbone": "resnet18.a1_in1k", "checkpoint": str(path), "classes": classes}
-    return f"model={json.dumps(model | {'size': 112})}"
+    model = {"backbone": checkpoints.BACKBONE, "size": checkpoints.SIZE, "classes": classes}
+    return f"model={json.dumps(model | {'checkpoint': str(path)})}", digest_of(path)
 
 
-def measure(bench: Bench, variant: Variant, name: str, seed: int) -> dict[str, Any]:
-    if variant == SIMULATED:
-        return simulated(bench, name, seed)
-    sites, overrides = case(name, seed, bench.out / "images"), list(variant.overrides)
-    if variant.data.startswith("checkpoint"):
-        overrides.append(checkpoint(bench, name, sites))
-    sites = {
-        "all labels": sites.fully_labelled(),
-        "pooled": sites.pooled(),
-        "checkpoint alone": replace(sites, source=[]),
-    }.get(variant.data, sites)
-    recipe = recipe_for(sites, seed, overrides)
+def measure(bench: Bench, sites: Case, seed: int, variant: Variant) -> dict[str, Any]:
+    if variant.data == "pooled":
+        sites = sites.pooled()
+    elif variant.data == "checkpoint alone":
+        sites = replace(sites, source=[])
+    recipe = recipe_for(sites, seed, variant.overrides)
     learners = bench.learners(sites, recipe, variant.devices)
     return scores(sites, run(sites, learners, recipe, alone=variant.data == "alone"))
+
+
+def column(bench: Bench, rows: Sequence[Row], name: str, seed: int) -> list[float]:
+    """One process does all of a scenario's rows, while it has the package in memory."""
+    sites, found = case(name, seed, bench.out / "images"), []
+    for _, variant, score in rows:
+        terms = repr(variant)
+        if variant.data.startswith("checkpoint"):
+            model, weights = with_checkpoint(bench, name, sites)
+            variant, terms = (
+                replace(variant, overrides=(*variant.overrides, model)),
+                terms + weights,
+            )
+        key = hashlib.sha256(terms.encode()).hexdigest()[:12]
+        path = bench.out / "results" / f"{name} {seed} {key}.json"
+        found.append(kept(path, partial(measure, bench, sites, seed, variant))[score])
+    return found
 
 
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=[*TABLES])
-    parser.add_argument("--without", nargs="+", default=(), metavar="ROW", help="rows to skip")
+    parser.add_argument("--cases", nargs="+", metavar="NAME", help="only print these columns")
     options = parser.parse_args()
     bench = Bench.of(options)
-    for table in options.tables:
-        names, every = TABLES[table]
-        variants = [variant for variant in every if variant.name not in options.without]
-        seeds = options.seeds[:1] if table == "checkpoints" else options.seeds
-        found = {
-            (variant, name, seed): kept(
-                bench.out / "results" / f"{name} {seed} {variant.name} {variant.data}.json",
-                partial(measure, bench, variant, name, seed),
-            )
-            for seed in seeds
-            for name in names
-            for variant in variants
-        }
-        for score in SCORES.get(table, ("macro_f1",)):
-            rows = {
-                v.name: [mean(found[v, n, s][score] for s in seeds) for n in names]
-                for v in variants
-            }
-            print_table(f"{table}: {score}", names, rows)
+    for title in options.tables:
+        table = TABLES[title]
+        names, seeds = at_hand(options.cases or table.cases), options.seeds or table.seeds
+        jobs = {f"{n} {s}": partial(column, bench, table.rows, n, s) for s in seeds for n in names}
+        found, lines = shared_out(bench.out / "results", jobs), []
+        for place, row in enumerate(table.rows):
+            cells = [mean(found[f"{name} {seed}"][place] for seed in seeds) for name in names]
+            lines.append([row.title, *cells, mean(cells)])
+        text = markdown(["", *(f"`{name}`" for name in names), "Mean"], lines)
+        if options.cases:
+            print(f"{title}:\n\n{text}\n", flush=True)
+        else:
+            publish(table.page, title, text, seeds=seeds)
 
 
 if __name__ == "__main__":

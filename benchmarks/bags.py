@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 import torch.nn.functional as F
+from data_sets import DATA, read_csv
 from federating import MODEL, arguments, features, federated
-from scenarios import SHARED, read_csv
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from torch import Tensor, nn
@@ -36,7 +36,7 @@ def bag(
 ) -> list[Member]:
     """With the label of the whole bag or, for ``tiles``, also each tile's own."""
     own = [CLASSES[row["label"] in TUMOUR] for row in rows]
-    paths = [SHARED / "data" / folder / row["path"] for row in rows]
+    paths = [DATA / folder / row["path"] for row in rows]
     return [
         Member(path.name, path, max(own), name, split, bag=name, shown=(label,) * tiles)
         for path, label in zip(paths, own, strict=True)
@@ -55,7 +55,7 @@ def built(rng: np.random.Generator) -> Case:
 
     A site has 10 labelled, 20 unlabelled and 40 test bags. No tile is in two sites or splits.
     """
-    rows = read_csv(SHARED / "data/colon/index.csv")
+    rows = read_csv(DATA / "colon/index.csv")
     tampa = by_patient([row for row in rows if row["origin"] == "tampa"])
     source = [m for name, own in tampa.items() for m in bag("colon", name, own, tiles=True)]
     torino = np.array([row for row in rows if row["origin"] != "tampa"])
@@ -78,7 +78,7 @@ def built(rng: np.random.Generator) -> Case:
 
 def dealt(folder: str, rng: np.random.Generator, *, tiles: bool) -> Case:
     """A patient is a bag. The source and each site get a quarter, and a site tests on half."""
-    patients = list(by_patient(read_csv(SHARED / "data" / folder / "index.csv")).items())
+    patients = list(by_patient(read_csv(DATA / folder / "index.csv")).items())
     patients = [patients[index] for index in rng.permutation(len(patients))]
     patients.sort(key=lambda patient: any(row["label"] in TUMOUR for row in patient[1]))
     parties: list[list[Member]] = [[], [], [], []]

@@ -1,15 +1,14 @@
-"""Federations on the real images beside the project, each as a source and its sites' samples."""
+"""Federations on the public sets, each as a source and its sites' samples."""
 
-import runpy
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from scenarios import DATA_SETS, MAKE
+from data_sets import Record, centre
+from dealing import halved, held_out, with_labels
+from scenarios import benign_or_malignant, parties, white_cells
 
 from tada.data import Sample
 
@@ -23,8 +22,6 @@ CENTRES = {
 }
 """Each data set's usual source, and its other centres."""
 
-MALIGNANT = ("mel", "bcc", "akiec")
-LABELLED_BY_DEFAULT = ("skin", "colon", "lung", "grades")
 MOST_SOURCE_IMAGES, MOST_SITE_IMAGES = 1500, 300
 
 STRESS = tuple(
@@ -59,33 +56,18 @@ class Case:
         return replace(self, sites=sites)
 
 
-def data_set(name: str) -> str:
-    """The data set whose images a case's sites have."""
-    first = name.partition("+")[0].split()[0]
-    return DATA_SETS.get(first, first)
-
-
 def case(name: str, seed: int, work: Path) -> Case:
     """A scenario or one of ``STRESS``. A name that ends in ``+5`` has five labels a class."""
     name, _, given = name.partition("+")
-    rng = np.random.default_rng(seed)
     if " " in name:
-        return _stress(name.split(), int(given or 0), seed, rng)
-    shots = int(given) if given else 10 * (name in LABELLED_BY_DEFAULT)
-    (folder := work / f"{name}-{seed}").mkdir(parents=True, exist_ok=True)
-    made = _make()[name](rng, shots, folder)
+        return _stress(name.split(), int(given or 0), seed)
+    made = parties(name, seed, work, int(given) if given else None)
     return _case(made.source, made.sites, made.taxonomy)
 
 
-@cache
-def _make() -> dict[str, Any]:
-    return runpy.run_path(str(MAKE))
-
-
-def _case(source: list[Any], sites: list[list[Any]], taxonomy: dict[str, list[str]]) -> Case:
-    def sample(row: Any, shown: bool) -> Sample:
-        label = row.truth if shown else None
-        return Sample(str(row.path), row.path, label, row.patient or row.path.name, row.split)
+def _case(source: list[Record], sites: list[list[Record]], taxonomy: dict[str, list[str]]) -> Case:
+    def sample(row: Record, shown: bool) -> Sample:
+        return Sample(str(row.path), row.path, row.truth if shown else None, row.unit, row.split)
 
     return Case(
         [sample(row, True) for row in source],
@@ -95,26 +77,21 @@ def _case(source: list[Any], sites: list[list[Any]], taxonomy: dict[str, list[st
     )
 
 
-@cache
-def _read(data: str, centre: str) -> list[Any]:
-    rows = [row for row in _make()["read"](data, centre) if row.truth != "basophil"]
-    if data != "skin":
-        return rows
-    return [replace(r, truth="malignant" if r.truth in MALIGNANT else "benign") for r in rows]
+def _read(data: str, origin: str) -> list[Record]:
+    special = {"blood": white_cells, "skin": benign_or_malignant}
+    return special[data](origin) if data in special else centre(data, origin)
 
 
-def _stress(words: list[str], shots: int, seed: int, rng: np.random.Generator) -> Case:
-    (data, shift, mix), make = words, _make()
+def _stress(words: list[str], shots: int, seed: int) -> Case:
+    (data, shift, mix), rng = words, np.random.default_rng(seed)
     usual, *others = CENTRES[data]
     source, site = _read(data, usual), _read(data, others[seed % len(others)])
     if shift == "same":
-        half = set(list(dict.fromkeys(map(make["group"], source)))[::2])
-        site = [row for row in source if make["group"](row) not in half]
-        source = [row for row in source if make["group"](row) in half]
+        source, site = halved(source)
     elif shift == "reversed":
         source, site = site, source
     source = source[:: -(-len(source) // MOST_SOURCE_IMAGES)]
-    site = make["hold_out"]([site[i] for i in rng.permutation(len(site))], rng, 0.4)
+    site = held_out([site[i] for i in rng.permutation(len(site))], 0.4, rng)
     sizes = Counter(row.truth for row in site if row.split == "train")
     largest = max(sizes.values())
     common = sorted(name for name in sizes if 2 * sizes[name] >= largest or len(sizes) == 2)
@@ -133,6 +110,4 @@ def _stress(words: list[str], shots: int, seed: int, rng: np.random.Generator) -
     ]
     counts = Counter((row.truth, row.split) for row in kept)
     weights = {name: counts[name, "train"] / counts[name, "test"] for name in wanted}
-    return replace(
-        _case(source, [make["label"](kept, list(wanted), shots, rng)], {}), weights=weights
-    )
+    return replace(_case(source, [with_labels(kept, wanted, shots, rng)], {}), weights=weights)

@@ -6,12 +6,16 @@ Every constant is tried a step lower and a step higher, on seed 100. For each da
 then takes its best value on the other data sets. That set's scenarios are scored with those values.
 """
 
+import hashlib
+from collections.abc import Callable
 from functools import partial
 from statistics import mean
 
-from cases import STRESS, case, data_set
-from direct import Bench, arguments, print_table, recipe_for, run, scores, with_recipe
-from scenarios import FIVE_LABELS, NAMES, kept
+from cases import case
+from direct import Bench, arguments, recipe_for, run, scores, with_recipe
+from published import REPORTING_SEEDS, markdown, publish
+from results import kept, shared_out
+from scenarios import FIVE_LABELS, REAL, at_hand, sets_of
 
 from tada.adaptation.methods.auto import Options
 
@@ -26,7 +30,7 @@ TRIED = [
         for other in BOUNDED.get(key, (value / 2, value * 2))
     ),
 ]
-TUNED_ON = (*NAMES, *FIVE_LABELS, *(name for name in STRESS if "missing" not in name))
+CASES = (*REAL[:4], *FIVE_LABELS)
 
 
 def macro_f1s(bench: Bench, name: str, seed: int, tried: list[dict[str, float]]) -> list[float]:
@@ -40,31 +44,37 @@ def macro_f1s(bench: Bench, name: str, seed: int, tried: list[dict[str, float]])
 
 
 def chosen_without(left_out: str, table: dict[str, list[float]]) -> dict[str, float]:
-    rows = [row for name, row in table.items() if data_set(name) != left_out]
+    rows = [row for name, row in table.items() if sets_of(name)[0] != left_out]
     means = [mean(column) for column in zip(*rows, strict=True)]
     better = sorted((m, i) for i, m in enumerate(means) if m > means[0])
     return {key: value for _, i in better for key, value in TRIED[i].items()}
 
 
 def main() -> None:
-    parser = arguments(__doc__)
-    parser.add_argument("--cases", nargs="+", choices=TUNED_ON, default=TUNED_ON, metavar="NAME")
-    options = parser.parse_args()
-    bench = Bench.of(options)
+    options = arguments(__doc__).parse_args()
+    bench, names, seeds = Bench.of(options), at_hand(CASES), options.seeds or REPORTING_SEEDS
     folder = bench.out / "constants"
-    table = {
-        name: kept(folder / f"{name}.json", partial(macro_f1s, bench, name, TUNING_SEED, TRIED))
-        for name in options.cases
-    }
-    chosen = {data: chosen_without(data, table) for data in sorted({*map(data_set, table)})}
+
+    def job(name: str, seed: int, tried: list[dict[str, float]]) -> Callable[[], list[float]]:
+        path = (
+            folder / f"{name} {seed} {hashlib.sha256(repr(tried).encode()).hexdigest()[:12]}.json"
+        )
+        return partial(kept, path, partial(macro_f1s, bench, name, seed, tried))
+
+    if len(sets := {sets_of(name)[0] for name in names}) < 2:
+        print("Skipping the constants: leaving a set out takes at least two.")
+        return
+    table = shared_out(folder, {name: job(name, TUNING_SEED, TRIED) for name in names})
+    chosen = {data: chosen_without(data, table) for data in sorted(sets)}
     for data, values in chosen.items():
         print(f"Without {data}: {values}")
-    names, row = [name for name in NAMES + FIVE_LABELS if name in table], []
-    for name in names:
-        measure = partial(macro_f1s, bench, name, tried=[chosen[data_set(name)]])
-        paths = {seed: folder / f"{name} {seed} left out.json" for seed in options.seeds}
-        row.append(mean(kept(path, partial(measure, seed))[0] for seed, path in paths.items()))
-    print_table("macro_f1", names, {"its data set left out": row})
+    jobs = {f"{n} {s}": job(n, s, [{}, chosen[sets_of(n)[0]]]) for s in seeds for n in names}
+    found, lines = shared_out(folder, jobs), []
+    for place, title in enumerate(("The defaults", "Set without that data set")):
+        cells = [mean(found[f"{name} {seed}"][place] for seed in seeds) for name in names]
+        lines.append([title, *cells, mean(cells)])
+    text = markdown(["", *(f"`{name}`" for name in names), "Mean"], lines)
+    publish("accuracy.md", "constants", text, seeds=seeds)
 
 
 if __name__ == "__main__":

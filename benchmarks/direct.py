@@ -3,7 +3,7 @@
 import argparse
 import copy
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
@@ -11,15 +11,17 @@ from typing import Any
 
 import numpy as np
 from cases import Case
-from filelock import FileLock
-from sklearn.metrics import cohen_kappa_score, f1_score, recall_score
+from data_sets import ROOT
+from results import digest, lock
 
 from tada.adaptation.learner import Learner
 from tada.adaptation.task import initial_state, method_for
 from tada.federation.updates import aggregate
 from tada.package.file import Package
 from tada.recipe import Recipe
+from tada.runtime.files import digest_of
 from tada.runtime.settings import validate
+from tada.scores import metrics
 from tada.tasks.preparing import prepare
 
 
@@ -36,9 +38,9 @@ class Bench:
 
     def package(self, case: Case, recipe: Recipe) -> Package:
         terms = recipe.model_dump_json(include={"model", "package", "taxonomy", "seed"})
-        name = hashlib.sha256(f"{terms}{case.source}".encode()).hexdigest()[:16]
-        (path := self.out / "packages" / name).parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{path}.lock"):
+        terms += f"{case.source}{recipe.model.checkpoint and digest_of(recipe.model.checkpoint)}"
+        name = hashlib.sha256(terms.encode()).hexdigest()[:16]
+        with lock(path := self.out / "packages" / digest(ROOT / "shared") / name):
             if path.exists():
                 return Package.load(path)
             return prepare(case.source or None, recipe, path, cache=self.cache)
@@ -56,21 +58,20 @@ class Bench:
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--cache", type=Path, help="the feature cache; by default OUT/cache")
-    parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
+    parser.add_argument("--seeds", nargs="+", type=int, help="by default, those that are published")
     return parser
 
 
-def print_table(title: str, names: Sequence[str], rows: Mapping[str, Sequence[float]]) -> None:
-    lines = [[title, *(f"`{name}`" for name in names), "Mean"], ["---"] * (len(names) + 2)]
-    lines += [[name, *(f"{x:.1f}" for x in (*row, np.mean(row)))] for name, row in rows.items()]
-    print("\n".join(f"| {' | '.join(line)} |" for line in lines), end="\n\n", flush=True)
-
-
 def with_recipe(learner: Learner, recipe: Recipe) -> Learner:
-    """The learner with another method, on the features and the geometry that it has already."""
+    """The learner with other constants, on the features and the geometry that it has already.
+
+    What the method's ``begin`` did to the site is not done again.
+    """
     other = copy.copy(learner)
     other.data = copy.copy(learner.data)
     other.data.recipe, other._method = recipe, method_for(recipe)
@@ -97,23 +98,20 @@ def scores(case: Case, predictions: Sequence[Any]) -> dict[str, Any]:
 
     Kappa and the share of far-off answers take the classes as ordered by name.
     """
-    test = np.array([sample.split == "test" for site in case.sites for sample in site])
-    truth = np.array([case.truth[sample.name] for site in case.sites for sample in site])[test]
-    answers, confidence, review = (
-        np.concatenate([getattr(found, key) for found in predictions])[test]
-        for key in ("labels", "confidence", "review")
-    )
-    gaps = np.bincount((10 * confidence).astype(int).clip(max=9), confidence - (answers == truth))
-    ranks = np.unique([truth, answers], return_inverse=True)[1].reshape(2, -1)
-    weights = [case.weights.get(name, 1) for name in truth]
-    over: dict[str, Any] = {"labels": sorted(set(truth)), "sample_weight": weights}
+    sites = zip(case.fully_labelled().sites, predictions, strict=True)
+    answers = metrics.Answers.pooled([metrics.Answers.of(site, found) for site, found in sites])
+    answers = answers.over(tuple(sorted(answers.classes)))
+    confusion, weights = answers.confusion(), [[case.weights.get(c, 1)] for c in answers.classes]
+    by_class = metrics.class_scores(metrics.tally(confusion * weights))
+    grades = metrics.grade_scores(confusion, np.arange(len(answers.classes), dtype=float))
+    test = [sample.split == "test" for site in case.sites for sample in site]
     return {
-        "macro_f1": 100 * f1_score(truth, answers, average="macro", **over),
-        "sensitivities": (100 * recall_score(truth, answers, average=None, **over)).tolist(),
-        "calibration_error": 100 * float(abs(gaps).sum() / len(truth)),
-        "review": 100 * float(review.mean()),
-        "kappa": 100 * cohen_kappa_score(*ranks, weights="quadratic"),
-        "far_off": 100 * float(np.mean(abs(ranks[0] - ranks[1]) > 1)),
+        "macro_f1": float(metrics.mean_of_defined(by_class["f1"])),
+        "sensitivities": by_class["sensitivity"][confusion.any(axis=1)].tolist(),
+        "calibration_error": metrics.calibration_error(answers),
+        "review": 100 * float(np.concatenate([found.review for found in predictions])[test].mean()),
+        "kappa": float(grades["quadratic_kappa"]),
+        "far_off": float(grades["two_grades_off"]),
     }
 
 

@@ -17,8 +17,8 @@ from statistics import median
 
 import httpx
 import numpy as np
+from data_sets import DATA
 from PIL import Image
-from scenarios import SHARED
 
 from tada.adaptation.task import current_model
 from tada.data import DataSettings, Sample, read_samples
@@ -44,7 +44,7 @@ DRAWS, BATCH, MOST_IMAGES, ERRORS = 200, 100, 400, (0.1, 0.05)
 
 
 def images_of(name: str, centre: str) -> list[Sample]:
-    settings = DataSettings(data=SHARED / "data" / name / "index.csv", where={"origin": (centre,)})
+    settings = DataSettings(data=DATA / name / "index.csv", where={"origin": (centre,)})
     samples = read_samples(settings)
     return [samples[i] for i in np.random.default_rng(0).permutation(len(samples))[:MOST_IMAGES]]
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from data_sets import DATA, read_csv
 from federating import MODEL, arguments, features, federated
-from scenarios import SHARED, read_csv
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import StandardScaler
@@ -22,7 +22,7 @@ from tada.tasks.multilabel.reading import NO_FINDING, Examined, states
 from tada.tasks.multilabel.scoring import Calls, FindingScoring
 from tada.tasks.preparing import prepare
 
-DATA = SHARED / "data" / "findings"
+EYES = DATA / "findings"
 FINDINGS = "normal", "diabetes", "glaucoma", "cataract", "amd", "hypertension", "myopia", "other"
 AT_SITES = [[name for f, name in enumerate(FINDINGS) if f % 3 != site] for site in range(3)]
 INVERSE_PENALTY = 0.005
@@ -30,7 +30,7 @@ INVERSE_PENALTY = 0.005
 
 
 def deal(seed: int) -> tuple[list[Examined], list[list[Examined]]]:
-    rows = read_csv(DATA / "index.csv")
+    rows = read_csv(EYES / "index.csv")
     patients = np.random.default_rng(seed).permutation(sorted({row["patient"] for row in rows}))
     lots = {patient: 3.75 * place / len(patients) for place, patient in enumerate(patients)}
     parties: list[list[Examined]] = [[], [], [], []]
@@ -39,7 +39,7 @@ def deal(seed: int) -> tuple[list[Examined], list[list[Examined]]]:
         test = party < 3 and rest >= 0.7
         sought = FINDINGS if test else [*AT_SITES, FINDINGS[:4]][int(party)]
         present = tuple(name for name in sought if name in row["label"].split("|"))
-        eye = row["path"], DATA / row["path"], "|".join(present) or NO_FINDING, row["patient"]
+        eye = row["path"], EYES / row["path"], "|".join(present) or NO_FINDING, row["patient"]
         absent = tuple(name for name in sought if name not in present)
         parties[int(party)].append(
             Examined(*eye, "test" if test else "train", present=present, absent=absent)

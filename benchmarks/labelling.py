@@ -14,7 +14,8 @@ from pathlib import Path
 from statistics import mean, stdev
 
 import numpy as np
-from scenarios import make_scenario, read_csv
+from data_sets import read_csv
+from scenarios import make_scenario
 
 from tada.data.tables.edits import LABELS, write_labels
 from tada_client.labelling.requests import Change, Show

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import yaml
+from data_sets import DATA, read_csv
 from PIL import Image
-from scenarios import SHARED, read_csv
 
 from tada.tasks.nuclei.stain import scaled
 
-DATA = SHARED / "data" / "nuclei"
+FOLDER = DATA / "nuclei"
 CLASSES = {1: "other", 2: "inflammatory", 3: "epithelial", 4: "spindle"}
 PARTS = {number: name for number, name in CLASSES.items() if name != "epithelial"}
 FIELDS, HELD_OUT, SHOTS = 9, 2, 10
@@ -46,11 +46,11 @@ def write_scenarios(out: Path, seed: int, strengths: np.ndarray = STRENGTHS) -> 
 
 
 def patches() -> list[Patch]:
-    return read_csv(DATA / "index.csv")
+    return read_csv(FOLDER / "index.csv")
 
 
 def read(name: str) -> np.ndarray:
-    return np.array(Image.open(DATA / name))
+    return np.array(Image.open(FOLDER / name))
 
 
 def deal(rng: np.random.Generator) -> list[tuple[list[Patch], list[Patch]]]:
@@ -83,7 +83,7 @@ def draw_shots(train: list[Patch], rng: np.random.Generator) -> dict[int, list[i
 
 
 def _row(patch: Patch, split: str) -> Patch:
-    files = {key: str(DATA / patch[key]) for key in ("path", "instances", "classes")}
+    files = {key: str(FOLDER / patch[key]) for key in ("path", "instances", "classes")}
     return files | {"patient": patch["patient"], "split": split}
 
 

@@ -14,7 +14,9 @@ from statistics import mean
 from typing import Any
 
 import numpy as np
-from scenarios import NAMES, kept, make_scenario, read_csv
+from data_sets import read_csv
+from results import kept
+from scenarios import NAMES, make_scenario
 
 from tada.federation.masking import Masker, is_signed, unmask
 from tada.federation.trust import Authority, Roster

@@ -14,11 +14,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import psutil
+from data_sets import ROOT
 from filelock import FileLock
 
 from tada.runtime.files import write_whole
 
-ROOT = Path(__file__).resolve().parents[1]
 DOCS = ROOT / "docs"
 SOURCE = ("shared", "client", "server", "sim", "benchmarks", "configs", "requirements.lock")
 REPORTING_SEEDS = (0, 1, 2, 3, 4)

@@ -10,7 +10,8 @@ import sys
 from pathlib import Path
 from typing import Any, cast
 
-from scenarios import make_scenario, read_csv
+from data_sets import read_csv
+from scenarios import make_scenario
 from scoring import test_scores
 from timing import BIN, cost_of
 
