@@ -186,3 +186,23 @@ def test_a_changed_package_is_not_kept(make):
     with pytest.raises(TadaError, match="refused the package's signature"):
         rig.federate()
     assert not (rig.sites["site-1"].folder / "packages").exists()
+
+
+STEPS = [m.Round, m.Peers, m.Mask, m.Survivors, m.Unmask]
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_the_coordinator_ends_a_sum_at_the_step_that_too_few_sites_answer(make, step):
+    rig, asked = make("rounds=1", sites=3), []
+
+    def between(name, request, deliver):
+        if isinstance(request, m.FinishAlone):
+            raise Killed
+        asked.append(type(request))
+        return b"" if name == "site-3" and isinstance(request, step) else deliver()
+
+    rig.between = between
+    with pytest.raises(Killed):
+        rig.federate()
+    assert asked[-1] is step
+    assert "too few sites" in rig.saved.failure.lower()

@@ -117,7 +117,7 @@ def test_a_site_that_signs_two_lists_gets_only_one_of_them_unmasked(size, data):
     for told, survivors in stories:
         signatures = group.confirm(told, survivors)
         for name in told:
-            story = group.maskers[name]._story
+            story = group.maskers[name]._signed_list
             signatures[liar] = group.identities[liar].sign("survivors", story)
             with suppress(Unsafe):
                 group.reveal([name], signatures)
@@ -130,7 +130,7 @@ def test_five_sites_hold_against_one_that_signs_two_lists():
     group.share(group.maskers)
     group.mask(group.maskers)
     signatures = group.confirm(["s0", "s1"], ["s0", "s1", "s2", "s4"])
-    signatures["s4"] = group.identities["s4"].sign("survivors", group.maskers["s0"]._story)
+    signatures["s4"] = group.identities["s4"].sign("survivors", group.maskers["s0"]._signed_list)
     with pytest.raises(Unsafe, match="only 3 sites take part, and the sum needs 4"):
         group.reveal(["s0"], signatures)
 
@@ -149,7 +149,7 @@ def test_masks_with_two_peers_do_not_cancel_where_one_has_the_others_key():
         update={"mask_key": alias(group.adverts["s0"].mask_key)}
     )
     peers = {"s0": group.adverts["s0"], "s2": copied}
-    assert masking._pairwise("s1", sharing.new_seed(), peers, 100).all()
+    assert masking._pairwise("s1", sharing.new_seed(), peers, "view", 100).all()
 
 
 def test_boxes_for_two_peers_have_two_keys_where_one_has_the_others_key():
@@ -204,7 +204,8 @@ def test_a_late_vector_stays_masked_after_its_site_was_dropped():
     seed = sharing.combine((shares[n]["s3"] for n in on_time), sharing.lagrange_weights([1, 2, 3]))
     peers = {name: group.adverts[name] for name in on_time}
     assert masking._mask_key(seed).public_key().public_bytes_raw() == group.adverts["s3"].mask_key
-    stripped = vectors["s3"] - masking._pairwise("s3", seed, peers, len(vectors["s3"]))
+    view = group.maskers["s3"]._view
+    stripped = vectors["s3"] - masking._pairwise("s3", seed, peers, view, len(vectors["s3"]))
     assert not (stripped == pack(group.arrays["s3"], SHAPES)).any()
     with pytest.raises(Unsafe, match="twice"):
         group.maskers["s0"].confirm([*on_time, "s3"])
@@ -266,3 +267,101 @@ def test_a_vector_is_masked_only_once():
     group.mask(["s0"])
     with pytest.raises(Unsafe, match="twice"):
         group.mask(["s0"])
+
+
+def test_sites_that_were_shown_other_peers_cannot_be_summed():
+    """Else s0 and s1, each short of a peer with scores, would withhold theirs and bare s2's."""
+    group = Group(7)
+    for name in ("s0", "s1", "s2"):
+        group.advertise(name, scored=True)
+    group.share(group.maskers)
+    inboxes = {name: group.inbox(name) for name in group.maskers}
+    del inboxes["s0"]["s1"], inboxes["s1"]["s0"]
+    exposed = [n for n, site in group.maskers.items() if site.exposed_scores([n, *inboxes[n]])]
+    assert exposed == ["s0", "s1"]
+
+    zeros = np.zeros(50, np.uint64)
+    vectors = {name: site.mask(inboxes[name], zeros) for name, site in group.maskers.items()}
+    signers = ["s2", "s3", "s4", "s5", "s6"]
+    shares = group.reveal(signers, group.confirm(signers, list(vectors)))
+    assert unmask(vectors, group.adverts, shares).all()
+
+
+def test_a_site_whose_own_keys_were_left_out_or_replayed_shares_nothing():
+    group = Group(4)
+    earlier = group.masker(group.identities["s1"]).advert
+    with pytest.raises(Unsafe, match="left out or changed"):
+        group.maskers["s0"].share({name: group.adverts[name] for name in ("s1", "s2", "s3")})
+    with pytest.raises(Unsafe, match="left out or changed"):
+        group.maskers["s1"].share(group.adverts | {"s1": earlier})
+
+
+@pytest.mark.parametrize("key", ["share_key", "mask_key"])
+def test_a_key_that_would_agree_on_zero_is_refused(key):
+    group = Group(4)
+    group.advertise("s3", **{key: bytes(32)})
+    with pytest.raises(Unsafe, match="degenerate"):
+        group.share(group.maskers)
+        group.mask(["s0"])
+
+
+@pytest.mark.parametrize("sender", ["s0", "s4"])
+def test_a_box_from_itself_or_from_a_site_without_keys_is_refused(sender):
+    group = Group(5)
+    del group.adverts["s4"]
+    group.share(group.adverts)
+    boxes = group.inbox("s0") | {sender: group.boxes["s1"]["s0"]}
+    with pytest.raises(Unsafe, match="not genuine"):
+        group.maskers["s0"].mask(boxes, np.zeros(3, np.uint64))
+
+
+def test_a_box_from_an_earlier_attempt_is_refused():
+    """That attempt may have revealed its sender's pairwise seed."""
+    group = Group(3)
+    group.share(group.maskers)
+    again = group.masker(group.identities["s0"])
+    again.share(group.adverts | {"s0": again.advert})
+    with pytest.raises(Unsafe, match="not genuine"):
+        again.mask(group.inbox("s0"), np.zeros(3, np.uint64))
+
+
+@pytest.mark.parametrize("survivors", [["s1", "s2", "s3", "s4"], ["s0", "s1", "s2", "s5"]])
+def test_no_site_signs_a_list_without_itself_or_with_a_site_that_sent_no_box(survivors):
+    group = Group(6)
+    group.share(["s0", "s1", "s2", "s3", "s4"])
+    group.mask(["s0"])
+    with pytest.raises(Unsafe, match="not among the sites"):
+        group.confirm(["s0"], survivors)
+
+
+def test_the_signature_of_a_site_that_is_no_survivor_does_not_count():
+    group = Group(4)
+    group.share(group.maskers)
+    survivors = list(group.mask(["s0", "s1", "s2"]))
+    signatures = group.confirm(["s0", "s1"], survivors)
+    signatures["s3"] = group.identities["s3"].sign("survivors", group.maskers["s0"]._signed_list)
+    with pytest.raises(Unsafe, match="only 2 sites"):
+        group.reveal(["s0"], signatures)
+
+
+@pytest.mark.parametrize("own", ["share_key", "mask_key"])
+@pytest.mark.parametrize("copied", ["share_key", "mask_key"])
+def test_a_key_that_another_site_has_is_refused(own, copied):
+    group = Group(3)
+    group.advertise("s2", **{own: getattr(group.adverts["s1"], copied)})
+    with pytest.raises(Unsafe, match="keys are equal"):
+        group.share(["s0"])
+
+
+def test_sites_that_were_shown_two_adverts_of_one_peer_neither_sum_nor_sign_together():
+    group = Group(4)
+    first = group.maskers["s0"].share(group.adverts)
+    group.advertise("s3", scored=True)
+    group.share(["s1", "s2", "s3"])
+    group.boxes["s0"] = first
+    vectors = group.mask(group.maskers)
+    signatures = group.confirm(group.maskers, list(vectors))
+    with pytest.raises(Unsafe, match="only 1 sites"):
+        group.reveal(["s0"], signatures)
+    total = unmask(vectors, group.adverts, group.reveal(["s1", "s2", "s3"], signatures))
+    assert (total != sum(pack(arrays, SHAPES) for arrays in group.arrays.values())).all()

@@ -8,7 +8,8 @@ the sum can be unmasked after dropouts, and a vector that arrives late cannot.
 Keys are agreed with X25519 and derived with HKDF-SHA256, masks are ChaCha20 streams, shares are
 Shamir's and travel under ChaCha20-Poly1305. Every secret is fresh for one attempt at one sum.
 A key between two sites is derived from both their names too, so a site that advertises another's
-public key gets neither that site's masks nor its boxes' keys.
+public key gets neither that site's masks nor its boxes' keys. A pairwise mask is also derived from
+the site's view of who takes part, so the masks of sites that were shown other peers never cancel.
 """
 
 import hashlib
@@ -127,11 +128,12 @@ class Masker:
                 raise Unsafe(f"the box of {name!r} does not hold two shares")
         self._require_threshold(self._held)
         peers = {name: self._adverts[name] for name in boxes}
+        self._view = _view(self._adverts, self._held)
         own = _stream(_derive(self._own_seed, "own mask"), len(vector))
-        return vector + own + _pairwise(self._name, self._pair_seed, peers, len(vector))
+        return vector + own + _pairwise(self._name, self._pair_seed, peers, self._view, len(vector))
 
     def confirm(self, survivors: Collection[str]) -> bytes:
-        """Sign who is in the sum, so that the coordinator cannot tell each site another story."""
+        """Sign who is in the sum, so that the coordinator cannot show each site another list."""
         self._begin("confirm")
         self._survivors = set(survivors)
         if self._name not in self._survivors or not self._survivors <= self._held.keys():
@@ -140,17 +142,16 @@ class Masker:
         # Every signer checks this, since the others can unmask a sum without the site concerned.
         if self.exposed_scores(self._survivors) - self.exposed_scores(self._held):
             raise Unsafe("too few of the sites that are left have test scores")
-        adverts = [(name, advert.model_dump_json()) for name, advert in self._adverts.items()]
-        self._story = _digest(adverts, sorted(self._held), sorted(self._survivors))
-        return self._identity.sign("survivors", self._story)
+        self._signed_list = _digest(self._view, sorted(self._survivors))
+        return self._identity.sign("survivors", self._signed_list)
 
     def reveal(self, signatures: Mapping[str, bytes]) -> dict[str, bytes]:
-        """One share for each site, if enough survivors signed the same story."""
+        """One share for each site, if enough survivors signed the same list as this one."""
         self._begin("reveal")
         signers = (
             name
             for name in self._survivors & signatures.keys()
-            if self._roster[name].verifies("survivors", self._story, signatures[name])
+            if self._roster[name].verifies("survivors", self._signed_list, signatures[name])
         )
         self._require_threshold(list(islice(signers, threshold_of(self._adverts))))
         return {
@@ -188,13 +189,14 @@ def unmask(
     holders = sorted(shares)[: threshold_of(adverts)]
     weights = lagrange_weights([places[name] for name in holders])
     survivors = {name: adverts[name] for name in vectors}
-    total = add(vectors.values())
-    for owner in shares[holders[0]]:
+    owners = shares[holders[0]].keys()
+    total, view = add(vectors.values()), _view(adverts, owners)
+    for owner in owners:
         seed = combine((shares[name][owner] for name in holders), weights)
         if owner in vectors:
             total -= _stream(_derive(seed, "own mask"), len(total))
         else:
-            total += _pairwise(owner, seed, survivors, len(total))
+            total += _pairwise(owner, seed, survivors, view, len(total))
     return total
 
 
@@ -207,12 +209,21 @@ def add(vectors: Iterable[np.ndarray]) -> np.ndarray:
     return total
 
 
-def _pairwise(name: str, seed: bytes, peers: Mapping[str, Advert], length: int) -> np.ndarray:
+def _view(adverts: Mapping[str, Advert], senders: Iterable[str]) -> str:
+    """A digest of what a site was told before it masked: all keys, and who has sent boxes."""
+    keys = [(name, adverts[name].model_dump_json()) for name in sorted(adverts)]
+    return _digest(keys, sorted(senders)).hex()
+
+
+def _pairwise(
+    name: str, seed: bytes, peers: Mapping[str, Advert], view: str, length: int
+) -> np.ndarray:
     """The sum of a site's masks with ``peers``. Of two sites, one adds and the other subtracts."""
     key, total = _mask_key(seed), np.zeros(length, np.uint64)
     for peer, advert in peers.items():
         apply = np.add if name < peer else np.subtract
-        secret = _derive(_agree(key, advert.mask_key), "pairwise mask", *sorted((name, peer)))
+        agreed = _agree(key, advert.mask_key)
+        secret = _derive(agreed, "pairwise mask", view, *sorted((name, peer)))
         apply(total, _stream(secret, length), out=total)
     return total
 
@@ -233,8 +244,8 @@ def _agree(key: X25519PrivateKey, public: bytes) -> bytes:
         raise Unsafe("a peer's key is degenerate") from None
 
 
-def _derive(secret: bytes, purpose: str, *sites: str) -> bytes:
-    info = json.dumps(["tada", purpose, *sites]).encode()
+def _derive(secret: bytes, purpose: str, *context: str) -> bytes:
+    info = json.dumps(["tada", purpose, *context]).encode()
     return HKDF(hashes.SHA256(), 32, salt=None, info=info).derive(secret)
 
 
