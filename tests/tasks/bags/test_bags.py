@@ -3,7 +3,6 @@
 import csv
 import json
 from dataclasses import replace
-from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -15,6 +14,7 @@ from typer.testing import CliRunner
 
 import tada
 from tada.adaptation.learner import Learner
+from tada.adaptation.state import NOISY_SUMS, NoisySums
 from tada.adaptation.task import initial_state, task_for
 from tada.data import DataSettings, Scale, synthetic
 from tada.package.file import Package
@@ -145,12 +145,20 @@ def test_without_labels_a_site_like_the_source_keeps_its_head(world, results):
     assert model.weights["class/weight"][2].any()
 
 
-def test_a_run_with_differential_privacy(world, monkeypatch):
-    seeded = SimpleNamespace(urandom=np.random.default_rng(0).bytes)
-    monkeypatch.setattr("tada.equations.noise.os", seeded)
+def test_a_run_with_differential_privacy(world):
     results = simulate(world / "scenario.yaml", world / "private", overrides=["privacy.epsilon=8"])
     assert results["sites"]["a"]["after"]["accuracy"] > 85
     assert "with noise" in (world / "private/sites/a/ledger.jsonl").read_text()
+
+
+def test_noisy_means_do_not_mislead_a_site_with_labels(world, results):
+    package = Package.load(world / "run/coordinator/package.safetensors")
+    members = task_for("bags").read(DataSettings(data=world / "a.csv"), known=CLASSES[:2])
+    learner = Learner(package, members, Recipe(task="bags"), CLASSES)
+    noise = np.random.default_rng(0).normal(size=(3, WIDTH))
+    sums = np.c_[noise, [6, 6, 6]].astype(np.float32)
+    told, alone = map(learner.site_model, (NoisySums(CLASSES, {NOISY_SUMS: sums}), None))
+    assert np.allclose(told.weights["class/weight"], alone.weights["class/weight"])
 
 
 def test_a_source_with_tile_labels_judges_bags_of_images_and_a_slide(tmp_path):

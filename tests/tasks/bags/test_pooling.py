@@ -9,7 +9,7 @@ from tada.data.settings import DataSettings
 from tada.encoders.encoder import source_encoder
 from tada.recipe import ModelSettings
 from tada.tasks.bags import tiles
-from tada.tasks.bags.pooling import MARGIN, Bags, above_background, separation
+from tada.tasks.bags.pooling import MARGIN, Bags, above_background, fraction_for, separation
 from tada.tasks.bags.reading import bags_of, read_bags
 
 RANDOM = torch.Generator().manual_seed(0)
@@ -51,3 +51,12 @@ def test_training_holds_a_bounded_sample_of_every_bag(tmp_path, monkeypatch):
     assert (places // 300).bincount().tolist() == [17, 17, 16]
     assert np.array_equal(drawn.tiles.features[drawn.owners == 1], files[1][places])
     assert np.allclose(drawn.means, [features.mean(0) for features in files], atol=1e-5)
+
+
+@pytest.mark.parametrize(("showing", "fraction"), [(3, 0.02), (35, 0.1), (90, 1.0)])
+def test_the_fraction_follows_the_share_of_tiles_that_show_the_class(showing, fraction):
+    scores = torch.randn(8, 100, generator=torch.Generator().manual_seed(0))
+    positive = torch.arange(8) < 4
+    scores[positive, :showing] += 6
+    bags = Bags(torch.arange(8).repeat_interleave(100), 8)
+    assert fraction_for(bags, [scores.flatten()], positive, ~positive) == fraction

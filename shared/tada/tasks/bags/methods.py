@@ -4,7 +4,7 @@ Each class gets a linear discriminant on tiles, in the site's own covariance. It
 comes from the site's labelled bags, from the other sites and from the source, the last two noisy.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
@@ -53,6 +53,10 @@ class Contrasts(MethodState):
     log_count: Tensor = field(metadata=PER_CLASS)
 
 
+class BagMeans(Contrasts):
+    """Under differential privacy, the difference is that of the bags' means over all tiles."""
+
+
 class Scorer(NamedTuple):
     """A tile's score is ``(features - axes.centre) @ weight``."""
 
@@ -75,6 +79,7 @@ class ClassFit:
         self.source = Scorer(weight, site.tiles @ weight - axes.centre @ weight).unit()
         self.fraction = float(shared.weights[FRACTION][index])
         self.told = [axes.evidence(shared.difference[index], shared.log_count[index].expm1())]
+        self.of_means = isinstance(shared, BagMeans)
         differences = site.source.part("bags").get("difference", ())
         if index < len(differences):
             self.told.append(axes.evidence(differences[index], weight.new_tensor(SOURCE_PATIENTS)))
@@ -87,25 +92,29 @@ class ClassFit:
 
     def scorer(self, fraction: float, blend: float, usable: Tensor | bool = True) -> Scorer:
         """From what was told, and from the labels of the ``usable`` bags."""
-        site, found = self.site, self._discriminant(self.told, blend)
+        site, told = self.site, self.told
         sides = [
             side_weights(s & usable, site.pool.patients) for s in (self.positive, self.negative)
         ]
+        if self.of_means and fraction < 1 and sides[0].any():
+            # Means hold little of the best tiles, and their noise would pick the wrong ones.
+            told = [(told[0][0], 0 * told[0][1]), *told[1:]]
+        found = self._discriminant(told, blend)
         if sides[0].any():
             count = min(1 / side.square().sum() for side in sides if side.any())
             for selection in range(SELECTIONS + (blind := not found.scores.any())):
                 over = 1.0 if blind and not selection else fraction
                 own = contrast(site.bags, found.scores, over, *sides) @ site.scores
-                found = self._discriminant([*self.told, (own, count / site.axes.variances)], blend)
+                found = self._discriminant([*told, (own, count / site.axes.variances)], blend)
         return found
 
-    def held_out(self, fraction: float, blend: float | None) -> tuple[Tensor, Tensor]:
-        """Each labelled bag's score without its patient's labels, and whether it has the class."""
-        pool, scores = self.site.pool, torch.zeros_like(self.site.pool.labels[:, 0])
-        for fold in pool.folds():
+    def held_out(self, fraction: float, blend: float | None) -> Tensor:
+        """The scores of the labelled bags' tiles, each without its patient's labels."""
+        scores = 0 * self.source.scores
+        for fold in self.site.pool.folds():
             scorer = self.source if blend is None else self.scorer(fraction, blend, ~fold)
-            scores[fold] = self.site.bags.pooled(scorer.scores, fraction)[fold]
-        return scores[pool.labelled], self.positive[pool.labelled]
+            scores = torch.where(fold[self.site.bags.owners], scorer.scores, scores)
+        return scores
 
     def best(self, *, as_source: bool = False) -> tuple[Scorer, Tensor, float]:
         """A scorer in logits, its threshold and its fraction, by held-out labels if there are any.
@@ -115,14 +124,20 @@ class ClassFit:
         """
         blends = (None,) if as_source and self.source.weight.any() else self.blends
         fraction, blend = self.fraction, blends[-1]
+        bags, labelled = self.site.bags, self.site.pool.labelled
         if checked := bool((self.patients >= 2).all()):
             tried = {way: self.held_out(*way) for way in product(FRACTIONS, blends)}
-            fraction, blend = max(tried, key=lambda way: pooling.distance(*tried[way]))
+            fraction = pooling.fraction_for(bags, tried.values(), self.positive, self.negative)
+            pooled = {
+                b: (bags.pooled(tried[fraction, b], fraction)[labelled], self.positive[labelled])
+                for b in blends
+            }
+            blend = max(pooled, key=lambda b: pooling.distance(*pooled[b]))
         scorer = self.source if blend is None else self.scorer(fraction, blend)
         if checked:
-            threshold, slope = pooling.separation(*tried[fraction, blend])
+            threshold, slope = pooling.separation(*pooled[blend])
         else:
-            threshold, slope = pooling.unlabelled(self.site.bags, scorer.scores, fraction)
+            threshold, slope = pooling.unlabelled(bags, scorer.scores, fraction)
         return Scorer(slope * scorer.weight, slope * scorer.scores), slope * threshold, fraction
 
     def _discriminant(self, evidence: list[tuple[Tensor, Tensor]], blend: float) -> Scorer:
@@ -175,8 +190,12 @@ class Auto(Method[BagSite, Contrasts]):
     ) -> Contrasts:
         counts = counts.minimum(counts[0])
         learnt = F.pad(counts[1:] >= LEAST_PATIENTS, (1, 0))
-        log_count = (counts * learnt).log1p()
-        return replace(state, labelled=learnt, difference=means - means[0], log_count=log_count)
+        return BagMeans(
+            weights=state.weights,
+            labelled=learnt,
+            difference=means - means[0],
+            log_count=(counts * learnt).log1p(),
+        )
 
     def shared_model(self, site: BagSite, state: Contrasts) -> MethodState:
         return self._model(site.hiding(site.pool.named), state) if state.labelled.any() else state

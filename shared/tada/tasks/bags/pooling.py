@@ -1,6 +1,7 @@
 """Top-k pooling: a bag's score is the mean over its highest-scoring fraction of tiles."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,8 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tada.tasks.bags.source_weights import FRACTIONS
+
 CLEAR_SEPARATION = 4.0
-"""Beyond this, two fractions count as equally good, and the smaller one is taken."""
+"""Beyond this, two heads count as equally good, and the simpler one is taken."""
 
 MARGIN = 0.8
 """Without labels, a bag must score above a bag of background by so many of its deviations."""
@@ -55,6 +58,26 @@ class Bags:
         """``(bags, classes)``, each class pooled over its own best tiles."""
         pairs = zip(tile_logits.T, fractions.tolist(), strict=True)
         return torch.stack([self.pooled(*pair) for pair in pairs], 1)
+
+
+def fraction_for(
+    bags: Bags, held_out: Iterable[Tensor], positive: Tensor, negative: Tensor
+) -> float:
+    """The fraction to pool over, from several heads' held-out scores of the tiles.
+
+    If a share ``r`` of a bag's tiles show its class, the two sides' mean tiles lie ``r`` times as
+    far apart as their best tiles. The fraction is the one nearest ``r ** 2``: below ``r``, since
+    the errors are made on the bags that show least. With few bags this is steadier than comparing
+    the fractions' errors, as it needs no estimate of the bags' spread.
+    """
+
+    def gap(scores: Tensor, fraction: float) -> float:
+        pooled = bags.pooled(scores, fraction)
+        return max(float(pooled[positive].mean() - pooled[negative].mean()), 0)
+
+    of_all, of_best = np.sum([[gap(z, 1.0), gap(z, FRACTIONS[0])] for z in held_out], axis=0)
+    showing = max(of_all / (of_best + 1e-9), FRACTIONS[0])
+    return min(FRACTIONS, key=lambda fraction: abs(math.log(fraction / showing**2)))
 
 
 def separation(scores: Tensor, positive: Tensor) -> tuple[Tensor, Tensor]:

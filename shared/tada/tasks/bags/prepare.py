@@ -197,9 +197,9 @@ def _best_tiles(
             found = along @ (contrast(bags, found, over, *sides) @ along / variances)
         return found / found.std().clamp(min=1e-12)
 
-    def held_out(fraction: float) -> float:
-        pooled = [bags.pooled(scores(fraction, folds != fold), fraction) for fold in range(FOLDS)]
-        return pooling.distance(torch.stack(pooled).gather(0, folds[None])[0], positive)
+    def held_out(fraction: float) -> Tensor:
+        found = torch.stack([scores(fraction, folds != fold) for fold in range(FOLDS)])
+        return found.gather(0, folds[bags.owners][None])[0]
 
-    fraction = max(FRACTIONS, key=held_out)
+    fraction = pooling.fraction_for(bags, map(held_out, FRACTIONS), positive, ~positive)
     return bags.weights(scores(fraction, folds >= 0), fraction), fraction
