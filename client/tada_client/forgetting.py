@@ -19,6 +19,7 @@ from tada.data.taxonomy import class_key
 from tada.encoders import cache
 from tada.package.file import Package
 from tada.runtime.errors import TadaError
+from tada.scores.destination import RUN_MAPS, remove_maps
 from tada_client.config import SiteConfig
 from tada_client.labelling.store import labels_lock
 from tada_client.outgoing import contribution
@@ -59,6 +60,7 @@ def forget(folder: Path, config: SiteConfig, patient: str) -> Forgotten:
     keys = {class_key(row.patient or row.name) for row in rows}
     (folder / contribution.PATH).unlink(missing_ok=True)
     (folder / CONTACT_SHEET).unlink(missing_ok=True)
+    remove_maps(folder / RUN_MAPS, {row.path.stem for row in rows})
     shows_forgotten = forgotten_images(folder)
     contents, unreadable = _content_keys(folder, config, rows)
     entries = cache.forget(config.cache, contents)

@@ -1,14 +1,18 @@
 """The files that ``predict`` writes, chosen so that none of the user's own is lost."""
 
 import os
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tada.data import Sample
 from tada.runtime.console import notices
 from tada.runtime.errors import TadaError
+
+RUN_MAPS = "maps"
+"""The folder in which a run leaves maps of a site's slides, as ``STEM`` or ``STEM (2)``."""
 
 _MOST_LISTED = 10
 _MAPS = (".geojson", ".json", ".png")
@@ -62,6 +66,13 @@ def check_free(files: Sequence[Path], inputs: Iterable[Path]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK):
         raise TadaError(f"{folder} cannot be written to. Choose another --out.")
+
+
+def remove_maps(folder: Path, stems: Container[str] | None = None) -> None:
+    """Delete a run's maps of these slides, or of all. The user's own files stay."""
+    for path in filter(_is_ours, folder.glob("*.geojson")):
+        if stems is None or path.stem in stems or re.sub(r" \(\d+\)$", "", path.stem) in stems:
+            path.unlink()
 
 
 def list_unreadable(unreadable: Mapping[int, str]) -> None:

@@ -92,6 +92,13 @@ def test_the_map_marks_the_tiles_that_decided(world, results):
     assert table(world / "map.csv")[0]["deciding"] == str(len(deciding))
 
 
+def test_a_run_maps_the_deciding_tiles_of_each_slide_that_has_a_class(world, results):
+    rows = table(world / "run/sites/c/predictions.csv")
+    called = {row["path"][:-3]: int(row["deciding"]) for row in rows if row["label"] != "normal"}
+    maps = (world / "run/sites/c/maps").iterdir()
+    assert {path.stem: len(json.loads(path.read_text())["features"]) for path in maps} == called
+
+
 def test_evaluate_export_and_forget(world, results):
     client(world, "evaluate", world / "c.csv", "--out", world / "e")
     evaluation = json.loads((world / "e/evaluation.json").read_text())
@@ -111,7 +118,9 @@ def test_evaluate_export_and_forget(world, results):
         odds / odds.sum(), abs=1e-3
     )
 
+    assert (world / "run/sites/b/maps/b7.geojson").exists()
     client(world, "forget", "b7", site="b")
+    assert not (world / "run/sites/b/maps/b7.geojson").exists()
     assert "b7.h5" not in (world / "run/sites/b/predictions-bags.csv").read_text()
 
 
@@ -178,6 +187,21 @@ def test_a_source_with_tile_labels_judges_bags_of_images_and_a_slide(tmp_path):
     assert found.labels[:20] == [normal] * 10 + [other] * 10
     assert found.deciding[:20].tolist() == [0] * 19 + [1]
     assert (members[20].bag, members[20].size) == ("s.tif", 4) and found.labels[20]
+
+
+def test_a_differentially_private_package_from_labelled_bags(tmp_path):
+    normal, other = names = synthetic.CLASSES[:2]
+    paths = synthetic.write_folder(tmp_path / "tiles", {normal: 120, other: 120}, size=32)
+    rows = [f"{path},{names[n // 120]},p{n // 3}" for n, path in enumerate(paths)]
+    (tmp_path / "t.csv").write_text("\n".join(["path,label,patient", *rows]))
+    options = {"task": "bags", "bags": {"background": normal}, "package": {"epsilon": 20}}
+    model = TINY["model"] | {"classes": [other, normal]}
+    package = tada.prepare_package(tmp_path / "t.csv", tmp_path / "p", model=model, **options)
+    assert package.info.epsilon == 20 and set(package.part("bags")) == {"fraction"}
+    members = task_for("bags").read(DataSettings(data=tmp_path / "t.csv"))
+    source = BagModel.source_only(package)
+    found = source.predict_bags(members, Tiles(source.network.backbone, members, None))
+    assert np.mean([m.label == name for m, name in zip(members, found.labels, strict=True)]) > 0.8
 
 
 def read(folder, *rows):

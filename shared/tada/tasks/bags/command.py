@@ -8,7 +8,8 @@ from tada.data.settings import DataSettings
 from tada.runtime.console import console
 from tada.runtime.errors import TadaError
 from tada.scores.destination import Destination, check_free, list_unreadable
-from tada.tasks.bags.model import BagModel, Judged
+from tada.tasks.bags.maps import Judged
+from tada.tasks.bags.model import BagModel
 from tada.tasks.bags.predictions import bag_table, per_bag, write_bags
 from tada.tasks.bags.reading import read_bags
 from tada.tasks.bags.tiles import Tiles
@@ -23,14 +24,7 @@ def predict_bags(
     check_free([bag_table(destination.table)], inputs)
 
     def draw(judged: Judged) -> None:
-        from tada.scores.slide_map import write_maps
-
-        parts = {row: members[row].parts() for row in judged.rows.unique().tolist()}
-        places = zip(judged.rows.tolist(), judged.places.tolist(), strict=True)
-        tiles = [parts[row][place] for row, place in places]
-        maps = {name: destination.maps[name] for row in parts if (name := members[row].slide)}
-        figures = {"deciding": judged.deciding.numpy()}
-        written.extend(write_maps(maps, tiles, judged.predictions, model.classes[1:], figures))
+        written.extend(judged.write(members, destination.maps))
 
     tiles = Tiles(model.network.backbone, members, cache=None)
     found = model.predict_bags(members, tiles, show=draw if destination.maps else None)

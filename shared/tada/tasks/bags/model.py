@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -16,6 +16,7 @@ from tada.runtime.errors import TadaError
 from tada.runtime.wording import counted
 from tada.scores.metrics import Answers
 from tada.scores.predictions import Predictions
+from tada.tasks.bags.maps import Judged
 from tada.tasks.bags.pooling import Bags
 from tada.tasks.bags.predictions import BagPredictions, per_bag
 from tada.tasks.bags.reading import Member, bags_of
@@ -25,16 +26,6 @@ from tada.tasks.classification.model import Classifier
 
 TILES_TO_POOL = 200_000
 """Whole bags are pooled in batches of about so many tiles."""
-
-
-@dataclass(frozen=True)
-class Judged:
-    """The readable tiles of some bags: their members' positions, and their places in those."""
-
-    rows: Tensor
-    places: Tensor
-    predictions: Predictions
-    deciding: Tensor
 
 
 class BagModel(Classifier):
@@ -82,11 +73,8 @@ class BagModel(Classifier):
             strange[read] = (bags.sums(odd.float()) / bags.sizes)[owner_of[read]]
             deciding.index_add_(0, held, decides.long())
             if show:
-                show(
-                    Judged(
-                        held, places, Predictions(self.classes, *self._verdicts(own, odd)), decides
-                    )
-                )
+                each = Predictions(self.classes, *self._verdicts(own, odd))
+                show(Judged(held.numpy(), places.numpy(), each, decides.numpy()))
         return BagPredictions(
             self.classes, *self._verdicts(logits, strange > 0.5), deciding.numpy()
         )

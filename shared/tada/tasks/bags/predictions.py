@@ -12,14 +12,21 @@ from tada.scores.metrics import Answers
 from tada.scores.predictions import Predictions
 from tada.scores.scoring import ImageScoring
 from tada.scores.tables import write_predictions, write_table
+from tada.tasks.bags.maps import Judged
 from tada.tasks.bags.reading import Member, bags_of
 
 
 @dataclass(frozen=True)
 class BagPredictions(Predictions):
-    """A readable member has its bag's row. ``deciding`` counts its tiles that gave the class."""
+    """A readable member has its bag's row.
+
+    Attributes:
+        deciding: How many of each member's tiles gave the class.
+        decided: Those tiles by slide, if they were kept for maps.
+    """
 
     deciding: np.ndarray
+    decided: Sequence[Judged] = ()
 
     def rows(self, index: Sequence[int] | np.ndarray) -> Self:
         return replace(super().rows(index), deciding=self.deciding[np.asarray(index, int)])

@@ -28,9 +28,10 @@ from tada.tasks.bags.site import contrast, side_weights
 from tada.tasks.bags.site_data import RANK
 from tada.tasks.bags.source_weights import FRACTIONS
 from tada.tasks.bags.tiles import Tiles
+from tada.tasks.classification.prepare import check_for_epsilon
 from tada.tasks.classification.source_images import suited
 from tada.tasks.classification.task import Classification
-from tada.tasks.multilabel.prepare import discriminants, standardised
+from tada.tasks.multilabel.prepare import discriminants, private_contents, standardised
 from tada.tasks.multilabel.site import mean_difference
 
 FEW_TILES = 5
@@ -57,14 +58,8 @@ def prepare(members: Sequence[Member] | None, recipe: Recipe, cache: Path, devic
         if members:
             notices.print("The package is the checkpoint's model. The images are not used.")
         contents = Classification().prepare(None, recipe, cache, device)
-        names = _background_first(contents.classes, recipe)
-        order = [contents.classes.index(name) for name in names]
-        contents.parts["head"] = {
-            k: v[order] - v[order[0]] for k, v in contents.parts["head"].items()
-        }
-        contents.classes, contents.notes = names, []
-        contents.parts["bags"] = {"fraction": torch.full((len(names),), FRACTIONS[0])}
-        return contents
+        contents.notes = []
+        return _against_first(contents, _background_first(contents.classes, recipe))
     members = [m for m in members if m.split == "train" and (m.label or any(m.shown))]
     found = sorted({name for m in members for name in (m.label, *set(m.shown)) if name})
     for name in (
@@ -75,13 +70,18 @@ def prepare(members: Sequence[Member] | None, recipe: Recipe, cache: Path, devic
         raise TadaError(
             f'"{name}" is not in model.classes.{did_you_mean(name, recipe.model.classes)}'
         )
-    if len(found) < 2:
+    if recipe.package.epsilon:
+        check_for_epsilon(members, recipe)
+    elif len(found) < 2:
         raise TadaError("The source needs labelled training tiles or bags of at least two classes.")
     names = _background_first(list(recipe.model.classes) or found, recipe)
     settings = recipe.model.model_copy(update={"centred": bool(recipe.model.centred)})
     whole = recipe.model_copy(update={"model": settings})
     backbone, _ = source_encoder(*suited(members, whole), recipe.seed)
-    contents = _contents(_source(members, names, backbone.on(device), cache), names, recipe)
+    if recipe.package.epsilon:
+        contents = _private_contents(members, names, backbone.on(device), recipe, cache)
+    else:
+        contents = _contents(_source(members, names, backbone.on(device), cache), names, recipe)
     contents.add_encoder(backbone)
     return contents
 
@@ -99,6 +99,45 @@ def _background_first(names: list[str], recipe: Recipe) -> list[str]:
             "class for that, set `bags: {background: NAME}` and prepare anew."
         )
     return [first, *(name for name in names if name != first)]
+
+
+def _private_contents(
+    members: list[Member], names: list[str], backbone: Encoder, recipe: Recipe, cache: Path
+) -> Contents:
+    """From each bag's mean tile of each class. No other bag has a say in those, as in a sample."""
+    tiles, index = Tiles(backbone, members, cache), {class_key(n): i for i, n in enumerate(names)}
+    means, labels, firsts = [], [], []
+    for bag in bags_of(members):
+        mixed = len({name for row in bag for name in members[row].shown} - {None}) > 1
+        sums, counts = torch.zeros(len(names) + 1, backbone.width), torch.zeros(len(names) + 1)
+        for chunk in tiles.scan(bag):
+            places = zip(map(members.__getitem__, chunk.rows), chunk.places.tolist(), strict=True)
+            said = [
+                m.shown[place] if m.shown and (mixed or m.tiles is not None) else m.label
+                for m, place in places
+            ]
+            own = torch.tensor([index.get(class_key(name or ""), len(names)) for name in said])
+            sums.index_add_(0, own.long(), chunk.features)
+            counts += own.long().bincount(minlength=len(counts))
+        for label in counts[:-1].nonzero()[:, 0].tolist():
+            means.append(sums[label] / counts[label])
+            labels.append(label)
+            firsts.append(members[bag[0]])
+    list_unreadable(members, tiles.unreadable)
+    if not means:
+        raise TadaError("The source has no readable, labelled training tile.")
+    of_class = F.one_hot(torch.tensor(labels), len(names)).float()
+    contents = private_contents(names, backbone, torch.stack(means), of_class, firsts, recipe)
+    return _against_first(contents, names)
+
+
+def _against_first(contents: Contents, names: list[str]) -> Contents:
+    """A classifier of tiles as a model of bags, with its classes in the order of ``names``."""
+    order, head = [contents.classes.index(name) for name in names], contents.parts["head"]
+    contents.parts["head"] = {key: rows[order] - rows[order[0]] for key, rows in head.items()}
+    contents.parts["bags"] = {"fraction": torch.full((len(names),), FRACTIONS[0])}
+    contents.classes = names
+    return contents
 
 
 def _source(members: list[Member], names: list[str], backbone: Encoder, cache: Path) -> Source:

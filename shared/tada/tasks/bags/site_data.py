@@ -22,6 +22,8 @@ from tada.adaptation.weights import EXCLUDED
 from tada.equations.dither import secret_of
 from tada.equations.familiarity import spread, strangeness, strangeness_limit
 from tada.equations.logistic import Axes
+from tada.scores.destination import RUN_MAPS
+from tada.tasks.bags.maps import write_decided
 from tada.tasks.bags.model import BagModel
 from tada.tasks.bags.pooling import Bags
 from tada.tasks.bags.predictions import BagPredictions, per_bag, write_bags
@@ -63,7 +65,7 @@ class BagData(SiteData[BagSite]):
         )
         owners, axes = (chosen.cumsum(0) - 1)[drawn.owners[kept]], Axes.of(tiles, RANK)
         sums = zip(pool.features.sum(1).tolist(), (s.label for s in pool.samples), strict=True)
-        usual = float(strangeness(_some(tiles)).median())
+        usual, info = float(strangeness(_some(tiles)).median()), self.package.info
         return BagSite(
             classes=classes,
             pool=pool,
@@ -76,7 +78,7 @@ class BagData(SiteData[BagSite]):
             axes=axes,
             scores=axes.scores(tiles),
             secret=secret_of(sums),
-            resembles_source=usual < NEAR * self.package.info.unfamiliar_above,
+            resembles_source=not info.epsilon and usual < NEAR * info.unfamiliar_above,
         )
 
     def patient_sums(self, rows: Sequence[int], classes: tuple[str, ...]) -> Iterator[np.ndarray]:
@@ -101,8 +103,14 @@ class BagData(SiteData[BagSite]):
         tiles = self._tiles
         if model.package != self.package:
             tiles = Tiles(model.network.backbone, self._members, self.cache)
-        rows = None if every else [row for row, s in enumerate(self.samples) if s.is_scored]
-        return model.predict_bags(self._members, tiles, rows)
+        members, decided = self._members, []
+        if not every:
+            rows = [row for row, sample in enumerate(members) if sample.is_scored]
+            return model.predict_bags(members, tiles, rows)
+        found = model.predict_bags(
+            members, tiles, show=lambda j: decided.extend(j.decided(members))
+        )
+        return replace(found, decided=decided)
 
     def outcome(self, site: BagSite, model: BagModel) -> Outcome:
         before = self.predict(BagModel.source_only(self.package, self.device))
@@ -110,6 +118,7 @@ class BagData(SiteData[BagSite]):
 
     def write_predictions(self, path: Path, predictions: BagPredictions) -> None:
         write_bags(path, self._members, predictions, self.unreadable)
+        write_decided(path.with_name(RUN_MAPS), self._members, predictions.decided)
 
     def summary(self, outcome: Outcome, used: BagPredictions) -> dict[str, Any]:
         counts, review = (

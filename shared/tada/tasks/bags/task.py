@@ -34,7 +34,6 @@ class BagTask(Task):
         given = {
             "taxonomy": recipe.taxonomy,
             "training.depth other than head": recipe.training.depth != "head",
-            "package.epsilon": recipe.package.epsilon,
         }
         return [key for key in given if given[key]]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -72,16 +73,9 @@ def _from_images(
         torch.tensor(states(samples, names)).view(-1, len(names)),
         patient_numbers(samples),
     )
-    if epsilon := settings.epsilon:
+    if settings.epsilon:
         members = (said > 0) / (said > 0).sum(1, keepdim=True).clamp(min=1).sqrt()
-        scaling, head = private_head(
-            backbone, features, members, patients, epsilon=epsilon, delta=settings.delta
-        )
-        note = (
-            f"The package is differentially private for each patient, at epsilon {epsilon:g} and "
-            f"delta {settings.delta:g}. Its probabilities are not calibrated."
-        )
-        return Contents(names, {"features": scaling, "head": head}, [note], {"epsilon": epsilon})
+        return private_contents(names, backbone, features, members, samples, recipe)
 
     counts = torch.tensor([_rarer_patients(column, patients) for column in said.T])
     large = counts >= settings.min_patients
@@ -94,6 +88,26 @@ def _from_images(
     contents.parts = {"features": scaling, "head": head, "findings": {THRESHOLDS: thresholds}}
     contents.header["unfamiliar_above"] = strangeness_limit(features)
     return contents
+
+
+def private_contents(
+    names: list[str],
+    backbone: Encoder,
+    features: Tensor,
+    members: Tensor,
+    samples: Sequence[Sample],
+    recipe: Recipe,
+) -> Contents:
+    """A :func:`private_head` at the recipe's ``package.epsilon``."""
+    epsilon, delta = cast(float, recipe.package.epsilon), recipe.package.delta
+    scaling, head = private_head(
+        backbone, features, members, patient_numbers(samples), epsilon=epsilon, delta=delta
+    )
+    note = (
+        f"The package is differentially private for each patient, at epsilon {epsilon:g} and "
+        f"delta {delta:g}. Its probabilities are not calibrated."
+    )
+    return Contents(names, {"features": scaling, "head": head}, [note], {"epsilon": epsilon})
 
 
 def standardised(
