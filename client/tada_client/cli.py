@@ -5,22 +5,29 @@ from typing import Annotated
 
 import typer
 
+from tada.runtime.command_line import Version, program
 from tada.runtime.console import console, run_command
-from tada_client.commands import (
-    adapt,
-    cache,
-    check,
-    consent,
-    enrolment,
-    evaluate,
-    predict,
-    privacy,
-    serve,
-)
+from tada_client.commands.adapt import adapt
+from tada_client.commands.cache import cache
+from tada_client.commands.check import check
+from tada_client.commands.consent import consent
+from tada_client.commands.enrolment import init, join, rekey
+from tada_client.commands.evaluate import evaluate
+from tada_client.commands.forget import forget
+from tada_client.commands.label import label
+from tada_client.commands.models import models
+from tada_client.commands.options import site_config
+from tada_client.commands.predict import export, predict
+from tada_client.commands.privacy import ledger, roster
+from tada_client.commands.serve import serve
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for group in (enrolment, check, adapt, predict, evaluate, serve, privacy, consent, cache):
-    app.add_typer(group.app)
+app = program(
+    *(init, join, rekey, check),
+    *(adapt, label, models, forget),
+    *(predict, export, evaluate, serve),
+    *(ledger, roster, consent, cache),
+    help="A hospital's side of a federation. With --site and no command: take part in the run.",
+)
 
 
 @app.callback(invoke_without_command=True)
@@ -33,14 +40,8 @@ def take_part(
     service: Annotated[
         bool, typer.Option("--service", help="Stay up, and join each run that has your consent.")
     ] = False,
-    version: Annotated[bool, typer.Option("--version", help="Show the release.")] = False,
+    version: Version = False,
 ) -> None:
-    """A hospital's side of a federation. With --site and no command: take part in the run."""
-    if version:
-        from tada.federation.connection import RELEASE
-
-        console.print(RELEASE)
-        raise typer.Exit
     if context.invoked_subcommand:
         if site or again or service:
             context.fail(f"Put the options after `{context.invoked_subcommand}`.")
@@ -48,12 +49,10 @@ def take_part(
     if site is None:
         context.fail("Missing option '--site'.")
     from tada.federation.trust import Identity
-    from tada.runtime.settings import load_settings
     from tada.runtime.supervision import exclusive, supervise
-    from tada_client.config import SiteConfig
     from tada_client.rounds.membership import is_complete, require_success, start_again
 
-    load_settings(SiteConfig, site)
+    site_config(site)
     Identity.load(site.parent)
     if again:
         with exclusive(site.parent):

@@ -1,27 +1,24 @@
 """The ``tada-server`` command."""
 
-from typing import Annotated
+from tada.runtime.command_line import Version, program
+from tada.runtime.console import run_command
+from tada_server.commands.cache import cache
+from tada_server.commands.enrolment import enroll, init, renew, revoke
+from tada_server.commands.inspect import inspect
+from tada_server.commands.prepare import prepare
+from tada_server.commands.run import run
+from tada_server.commands.status import status
 
-import typer
-
-from tada.runtime.console import console, run_command
-from tada_server.commands import cache, enrolment, inspect, running
-
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for group in (enrolment, running, inspect, cache):
-    app.add_typer(group.app)
+app = program(
+    *(init, enroll, renew, revoke),
+    *(prepare, run, status, inspect, cache),
+    help="The coordinator's side of a federation.",
+)
 
 
-@app.callback(invoke_without_command=True)
-def show_version(
-    version: Annotated[bool, typer.Option("--version", help="Show the release.")] = False,
-) -> None:
-    """The coordinator's side of a federation."""
-    if version:
-        from tada.federation.connection import RELEASE
-
-        console.print(RELEASE)
-        raise typer.Exit
+@app.callback()
+def _options(version: Version = False) -> None:
+    """Options that come before a command."""
 
 
 def main() -> None:

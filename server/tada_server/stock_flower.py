@@ -14,7 +14,7 @@ from tada.runtime.errors import TadaError
 from tada.runtime.logs import log_to
 from tada.runtime.settings import load_settings
 from tada.runtime.supervision import exclusive
-from tada_server.commands.running import set_up_run
+from tada_server.commands.run import set_up_run
 from tada_server.config import CoordinatorConfig
 from tada_server.rounds.federation import Federation
 from tada_server.transport.stock import SiteGrid

@@ -1,18 +1,13 @@
 """The ``tada-sim`` command."""
 
-import typer
-
+from tada.runtime.command_line import program
 from tada.runtime.console import run_command
-from tada_sim.commands import cache, deal, demo, run
+from tada_sim.commands.cache import cache
+from tada_sim.commands.deal import deal
+from tada_sim.commands.demo import demo
+from tada_sim.commands.run import audit, run
 
-app = typer.Typer(
-    help="A whole federation on one machine.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-for group in (demo, run, deal, cache):
-    app.add_typer(group.app)
+app = program(demo, run, audit, deal, cache, help="A whole federation on one machine.")
 
 
 def main() -> None:

@@ -19,8 +19,8 @@ from tada.federation.vectors import OutOfRange
 from tada.package.file import Package
 from tada.recipe import Recipe
 from tada.runtime.errors import TadaError
-from tada_client.commands import privacy
-from tada_server.commands import inspect
+from tada_client.cli import app as client
+from tada_server.cli import app as server
 from tada_server.rounds.federation import Federation
 from tada_sim.cli import app
 from tada_sim.run import simulate
@@ -140,7 +140,7 @@ def test_no_marker_in_paths_patients_or_pixels_reaches_the_coordinator(tmp_path,
 def test_the_ledger_command_tells_what_left_and_notices_an_edit(run, tmp_path):
     site = shutil.copytree(run / "sites/site-1", tmp_path / "site")
     arguments = ["ledger", "--site", str(site / "config.yaml")]
-    output = CliRunner().invoke(privacy.app, arguments).output
+    output = CliRunner().invoke(client, arguments).output
     assert f"The names of new classes: {NEW_CLASS}." in output
     assert output.count("part of the sum, masked") == Recipe().rounds + 1
     assert f"round {Recipe().rounds + 1}" not in output
@@ -148,18 +148,18 @@ def test_the_ledger_command_tells_what_left_and_notices_an_edit(run, tmp_path):
     assert "is intact" in output
     ledger = site / "ledger.jsonl"
     ledger.write_text(ledger.read_text().replace(NEW_CLASS, "nothing"))
-    assert "was changed" in str(CliRunner().invoke(privacy.app, arguments).exception)
+    assert "was changed" in str(CliRunner().invoke(client, arguments).exception)
 
 
 def test_every_site_shows_the_same_roster(run):
     configs = (str(run / "sites" / name / "config.yaml") for name in SITES)
-    shown = {CliRunner().invoke(privacy.app, ["roster", "--site", c]).output for c in configs}
+    shown = {CliRunner().invoke(client, ["roster", "--site", c]).output for c in configs}
     assert len(shown) == 1
     assert all(name in min(shown) for name in SITES)
 
 
 def test_inspect_lists_every_tensor_of_the_package(run):
-    output = CliRunner().invoke(inspect.app, [str(run / "coordinator"), "--tensors"]).output
+    output = CliRunner().invoke(server, ["inspect", str(run / "coordinator"), "--tensors"]).output
     package = Package.load(run / "coordinator/package.safetensors")
     assert package.digest in output
     assert all(name in output for name in package.arrays)

@@ -1,15 +1,10 @@
 """``tada-client check``."""
 
-import typer
-
 from tada.runtime.console import console
 from tada.runtime.errors import TadaError
 from tada_client.commands.options import SiteOption
 
-app = typer.Typer()
 
-
-@app.command()
 def check(site: SiteOption) -> None:
     """Say what would stop a run, and draw what the model will see. Sends nothing of the data."""
     from tada.federation.trust.identity import CERTIFICATE

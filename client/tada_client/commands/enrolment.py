@@ -5,25 +5,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tada.runtime.command_line import FirstSettings
 from tada.runtime.console import console, notices
 from tada.runtime.errors import TadaError
-from tada_client.commands.options import SiteOption
+from tada_client.commands.options import SiteOption, site_config
 
 if TYPE_CHECKING:
     from tada.federation.trust import Member
     from tada.federation.trust.enrolment import Request
 
-app = typer.Typer()
 
-
-@app.command()
 def init(
     site: Annotated[Path, typer.Argument(help="The folder to create.")],
     name: Annotated[str, typer.Option(help="The site's name, which the other sites will see.")],
     data: Annotated[Path, typer.Option(help="A folder of images, or a table of them.")],
-    overrides: Annotated[
-        list[str] | None, typer.Option("--set", help="A setting for config.yaml, as key=value.")
-    ] = None,
+    overrides: FirstSettings = None,
 ) -> None:
     """Create a site: its config, its private key, and a request for the coordinator."""
     from tada.adaptation.task import survey_for
@@ -54,7 +50,6 @@ def init(
     _show_request(site, request)
 
 
-@app.command()
 def join(
     kit: Annotated[Path, typer.Argument(help="The kit that the coordinator sent.")],
     site: SiteOption,
@@ -67,10 +62,8 @@ def join(
     from tada.federation.trust import Identity, keys
     from tada.federation.trust.enrolment import KIT, Kit
     from tada.federation.trust.identity import KEY
-    from tada.runtime.settings import load_settings
-    from tada_client.config import SiteConfig
 
-    config, folder = load_settings(SiteConfig, site), site.parent
+    config, folder = site_config(site), site.parent
     given, key = Kit.read(kit), keys.read_key(folder / KEY)
     if given.member.key != key.public_key():
         raise TadaError(
@@ -113,17 +106,14 @@ def _check_federation(kit: Path, authority: "Member", folder: Path, expected: st
         )
 
 
-@app.command()
 def rekey(site: SiteOption) -> None:
     """Replace a lost or exposed key, and write a new request. The old certificate is dropped."""
     from tada.federation.trust import keys
     from tada.federation.trust.enrolment import Request
     from tada.federation.trust.identity import CERTIFICATE, KEY
-    from tada.runtime.settings import load_settings
     from tada.runtime.supervision import exclusive
-    from tada_client.config import SiteConfig
 
-    config, folder = load_settings(SiteConfig, site), site.parent
+    config, folder = site_config(site), site.parent
     key = keys.new_key()
     with exclusive(folder):
         (folder / CERTIFICATE).unlink(missing_ok=True)

@@ -6,12 +6,9 @@ from typing import Annotated
 import typer
 
 from tada.runtime.console import console
-from tada_client.commands.options import SiteOption
-
-app = typer.Typer()
+from tada_client.commands.options import SiteOption, site_config
 
 
-@app.command()
 def evaluate(
     data: Annotated[Path, typer.Argument(help="A labelled table or folder.")],
     site: SiteOption,
@@ -24,11 +21,9 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score the model in use on labelled data, beside the one before it and the source's."""
-    from tada.runtime.settings import load_settings
-    from tada_client.config import SiteConfig
     from tada_client.site.other_data import settings_for
 
-    config = load_settings(SiteConfig, site)
+    config = site_config(site)
     settings = settings_for(config, site.parent, data, overrides=overrides or ())
     from tada_client.evaluating import evaluation, presentation
 

@@ -7,9 +7,7 @@ import typer
 
 from tada.runtime.console import console
 from tada.runtime.errors import TadaError
-from tada_client.commands.options import SiteOption
-
-app = typer.Typer()
+from tada_client.commands.options import SiteOption, site_config
 
 PositiveOption = Annotated[
     list[str] | None, typer.Option(help="The class to find, and to draw in a heat map.")
@@ -25,7 +23,6 @@ CalibrationOption = Annotated[
 ]
 
 
-@app.command()
 def predict(
     data: Annotated[
         Path, typer.Argument(metavar="INPUT", help="An image, folder, table or slide.")
@@ -56,11 +53,9 @@ def predict(
     """Classify images or slides with the site's model, or find their nuclei."""
     from tada.adaptation.task import current_model, task_for
     from tada.data.tables.edits import LABELS
-    from tada.runtime.settings import load_settings
-    from tada_client.config import SiteConfig
     from tada_client.site.other_data import settings_for
 
-    config = load_settings(SiteConfig, site)
+    config = site_config(site)
     scales = {"mpp": mpp, "slide_mpp": slide_mpp, "image_mpp": image_mpp}
     settings = settings_for(config, site.parent, data, scales, overrides or ())
     other = settings_for(config, site.parent, calibration, scales) if calibration else None
@@ -86,7 +81,6 @@ def predict(
     )
 
 
-@app.command()
 def export(
     site: SiteOption,
     out: Annotated[Path | None, typer.Option(help="A folder. Default: SITE/export.")] = None,
@@ -97,13 +91,11 @@ def export(
     ] = False,
 ) -> None:
     """Write the site's model as ONNX and safetensors, with its preprocessing and a model card."""
-    from tada.runtime.settings import load_settings
-    from tada_client.config import SiteConfig
     from tada_client.site.models import current_classifier
 
     if unfamiliar and not onnx:
         raise TadaError("--unfamiliar changes only the ONNX model. Leave out --no-onnx.")
-    config = load_settings(SiteConfig, site)
+    config = site_config(site)
     instead = "Use it with `tada-client predict` or `tada.load_model`."
     model = current_classifier(site.parent, "cpu", "Only a classifier can be exported", instead)
     from tada_client.predicting.export import export_model

@@ -8,24 +8,19 @@ import typer
 
 from tada.runtime.console import console
 from tada.runtime.logs import one_line
-from tada_client.commands.options import SiteOption
+from tada_client.commands.options import SiteOption, site_config
 
 if TYPE_CHECKING:
     from tada.federation.trust import Roster
     from tada_client.outgoing.ledger import Entry
 
-app = typer.Typer()
 
-
-@app.command()
 def ledger(site: SiteOption) -> None:
     """Show every message that left this site, and verify that the record is whole."""
-    from tada.runtime.settings import load_settings
-    from tada_client.config import SiteConfig
     from tada_client.outgoing.ledger import LEDGER, read_ledger
     from tada_client.rounds.membership import Membership
 
-    privacy = load_settings(SiteConfig, site).privacy
+    privacy = site_config(site).privacy
     entries = read_ledger(site.parent)
     if not entries:
         console.print("Nothing has left this site.")
@@ -60,7 +55,6 @@ def _show(entry: Entry) -> None:
         console.print(f"    Held back: {one_line(note)}")
 
 
-@app.command()
 def roster(
     site: SiteOption,
     approve: Annotated[
@@ -70,11 +64,9 @@ def roster(
 ) -> None:
     """Show the sites that this one masks with, to compare with them, or approve a change."""
     from tada.federation.trust import Identity
-    from tada.runtime.settings import load_settings
-    from tada_client.config import SiteConfig
     from tada_client.rounds import peers
 
-    load_settings(SiteConfig, site)
+    site_config(site)
     folder, authority = site.parent, Identity.load(site.parent).authority
     if approve is not None:
         peers.approve(folder, approve, authority)

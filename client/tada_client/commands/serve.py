@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tada_client.commands.options import SiteOption
+from tada_client.commands.options import SiteOption, site_config
 from tada_client.commands.predict import (
     CalibrationOption,
     ErrorOption,
@@ -13,10 +13,7 @@ from tada_client.commands.predict import (
     SensitivityOption,
 )
 
-app = typer.Typer()
 
-
-@app.command()
 def serve(
     site: SiteOption,
     host: Annotated[str, typer.Option(help="The interface to listen on.")] = "127.0.0.1",
@@ -35,11 +32,9 @@ def serve(
     calibration: CalibrationOption = None,
 ) -> None:
     """Answer HTTP requests for images and DICOM files with what `predict` gives."""
-    from tada.runtime.settings import load_settings
-    from tada_client.config import SiteConfig
     from tada_client.site.other_data import settings_for
 
-    config = load_settings(SiteConfig, site)
+    config = site_config(site)
     other = settings_for(config, site.parent, calibration) if calibration else None
     from tada_client.predicting.thresholds import Targets
     from tada_client.serving import api, listening

@@ -1,1 +1,1 @@
-"""One module for each group of commands. They import torch only when they run."""
+"""The commands. Each imports its libraries only when it runs, so that the help is quick."""

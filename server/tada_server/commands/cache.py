@@ -1,22 +1,18 @@
 """``tada-server cache``."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-app = typer.Typer()
+from tada_server.commands.options import Folder, coordinator_config
 
 
-@app.command()
 def cache(
-    folder: Annotated[Path, typer.Argument(help="The federation's folder.")],
+    folder: Folder,
     clear: Annotated[bool, typer.Option("--clear", help="Delete the features.")] = False,
 ) -> None:
     """List the cached features of the source's images, or delete them."""
     from tada.encoders.cache_listing import clear_cache, print_cache
-    from tada.runtime.settings import load_settings
-    from tada_server.config import CoordinatorConfig
 
-    root = load_settings(CoordinatorConfig, folder / "config.yaml").cache
+    root = coordinator_config(folder).cache
     (clear_cache if clear else print_cache)(root)

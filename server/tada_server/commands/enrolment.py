@@ -8,30 +8,27 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tada.runtime.command_line import FirstSettings
 from tada.runtime.console import console
 from tada.runtime.errors import TadaError
+from tada_server.commands.options import Folder, coordinator_config
 
 if TYPE_CHECKING:
     from tada.federation.trust import Authority, Identity
     from tada.federation.trust.enrolment import Request
 
-app = typer.Typer()
 
-Folder = Annotated[Path, typer.Argument(metavar="FED", help="The federation's folder.")]
 Days = Annotated[
     int | None,
     typer.Option(min=1, max=3650, help="How long the certificate lasts. Default: a year."),
 ]
 
 
-@app.command()
 def init(
     folder: Folder,
     host: Annotated[str, typer.Option(help="The name or IP address that sites will dial.")],
     port: Annotated[int, typer.Option(help="The one port that sites must reach.")],
-    overrides: Annotated[
-        list[str] | None, typer.Option("--set", help="A setting for config.yaml, as key=value.")
-    ] = None,
+    overrides: FirstSettings = None,
 ) -> None:
     """Create a federation: its config and its certificate authority."""
     from tada.federation.connection import CoordinatorConnection, address
@@ -86,7 +83,6 @@ def _certify_coordinator(
     return identity
 
 
-@app.command()
 def enroll(
     folder: Folder,
     request: Annotated[Path, typer.Argument(help="The site's request.json.")],
@@ -109,7 +105,6 @@ def enroll(
     _issue_kit(folder, asked, out, days)
 
 
-@app.command()
 def renew(
     folder: Folder,
     site: Annotated[
@@ -121,13 +116,11 @@ def renew(
     """Issue a new certificate for the same key. Fingerprints stay as they are."""
     from tada.federation.trust import Authority, Registry
     from tada.federation.trust.enrolment import Request
-    from tada.runtime.settings import load_settings
-    from tada_server.config import CoordinatorConfig
 
     if site is not None and out is not None:
         _issue_kit(folder, Request(site, Registry(folder).site(site).key), out, days)
     elif site is None and out is None:
-        host = load_settings(CoordinatorConfig, folder / "config.yaml").connection.host
+        host = coordinator_config(folder).connection.host
         member = _certify_coordinator(folder, Authority.load(folder), host, days).member
         console.print(
             f"The coordinator's certificate for {host} now {member.expiry}. "
@@ -141,10 +134,8 @@ def _issue_kit(folder: Path, request: Request, out: Path, days: int | None) -> N
     from tada.federation.trust import Authority, Registry
     from tada.federation.trust.authority import MEMBER_DAYS
     from tada.federation.trust.enrolment import Kit
-    from tada.runtime.settings import load_settings
-    from tada_server.config import CoordinatorConfig
 
-    connection = load_settings(CoordinatorConfig, folder / "config.yaml").connection
+    connection = coordinator_config(folder).connection
     authority = Authority.load(folder)
     if out.exists() and not _is_kit(out):
         raise TadaError(f"{out} exists and is not a kit. Choose another --out.")
@@ -169,13 +160,10 @@ def _is_kit(path: Path) -> bool:
     return True
 
 
-@app.command()
 def revoke(folder: Folder, site: Annotated[str, typer.Argument(help="The site's name.")]) -> None:
     """Shut a site's key out for good. A running coordinator refuses its next request."""
     from tada.federation.trust import Registry
-    from tada.runtime.settings import load_settings
-    from tada_server.config import CoordinatorConfig
 
-    load_settings(CoordinatorConfig, folder / "config.yaml")
+    coordinator_config(folder)
     Registry(folder).revoke(site)
     console.print(f"{site} is revoked. It can come back only with a new key.")

@@ -11,12 +11,9 @@ from tada.runtime.console import console
 from tada.runtime.errors import TadaError
 from tada.runtime.wording import counted
 
-app = typer.Typer()
-
 _MOST_LISTED = 20
 
 
-@app.command()
 def inspect(
     target: Annotated[Path, typer.Argument(help="A federation's folder, or a package file.")],
     tensors: Annotated[

@@ -5,10 +5,7 @@ from typing import Annotated
 
 import typer
 
-app = typer.Typer()
 
-
-@app.command()
 def cache(
     folder: Annotated[
         Path, typer.Argument(exists=True, file_okay=False, help="A run's folder, or a cache.")

@@ -13,13 +13,11 @@ from tada.runtime.errors import TadaError, did_you_mean
 if TYPE_CHECKING:
     from tada.data import Sample
 
-app = typer.Typer()
 
 _SOURCE_SHARE = 0.25
 _MARK = "# Written by tada-sim deal.\n"
 
 
-@app.command()
 def deal(
     data: Annotated[Path, typer.Argument(help="A labelled folder or table.")],
     out: Annotated[Path, typer.Option(help="The folder for the scenario and its tables.")],

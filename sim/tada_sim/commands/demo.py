@@ -7,10 +7,7 @@ import typer
 
 from tada.runtime.console import console
 
-app = typer.Typer()
 
-
-@app.command()
 def demo(
     out: Annotated[Path, typer.Option(help="The folder for the tiles and results.")] = Path(
         "runs/demo"

@@ -7,9 +7,8 @@ from typing import Annotated, Literal
 import typer
 from rich.table import Table
 
+from tada.runtime.command_line import Overrides
 from tada.runtime.console import console
-
-app = typer.Typer()
 
 ScenarioFile = Annotated[Path, typer.Argument(metavar="SCENARIO", help="The scenario's YAML file.")]
 Out = Annotated[Path, typer.Option(help="The folder for the results.")]
@@ -18,12 +17,8 @@ Method = Annotated[
     str | None,
     typer.Option(help="auto, ucda, tada, or a baseline: source-only, sup-only, probe, shot."),
 ]
-Overrides = Annotated[
-    list[str] | None, typer.Option("--set", help="Override a setting, as key=value.")
-]
 
 
-@app.command()
 def run(
     scenario: ScenarioFile,
     out: Out,
@@ -71,7 +66,6 @@ def run(
     console.print(f"The report is {out / 'report.html'}.")
 
 
-@app.command()
 def audit(
     scenario: ScenarioFile,
     out: Out,
