@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import psutil
+import torch  # noqa: F401 (the sites need it; without it the coordinator loads a second copy)
 from flwr.app import Context, Message
 
 from tada.runtime.console import notices

@@ -25,3 +25,11 @@ def test_copies_of_few_images_stay_on_the_map(distinct, count):
         points = FeatureMap.of(features, [None] * count, ["a"] * count).points
     assert points.shape == (count, 2)
     assert ((points >= 0) & (points <= 1)).all()
+
+
+def test_a_map_like_another_has_its_points_and_its_own_names():
+    features, labels = clusters(20), ["x"] + [None] * 19
+    like = FeatureMap.of(features, labels, ["a"] * 20)
+    found, anew = (FeatureMap.of(features, labels, ["b"] * 20, given) for given in (like, None))
+    assert found.points is like.points
+    assert np.array_equal(found.points, anew.points) and found.names == anew.names != like.names

@@ -30,15 +30,24 @@ class FeatureMap:
 
     @classmethod
     def of(
-        cls, features: np.ndarray, labels: Sequence[str | None], predicted: Sequence[str]
+        cls,
+        features: np.ndarray,
+        labels: Sequence[str | None],
+        predicted: Sequence[str],
+        like: "FeatureMap | None" = None,
     ) -> "FeatureMap":
-        """Lay out ``(images, width)`` features. An unreadable image has no predicted class."""
+        """Lay out ``(images, width)`` features. An unreadable image has no predicted class.
+
+        Args:
+            like: A map of the same features, whose points are taken over.
+        """
         readable = np.flatnonzero([bool(name) for name in predicted])
         rows = np.random.default_rng(0).permutation(readable)[:MOST_POINTS]
         if len(rows) < FEWEST_POINTS:
             return cls(np.zeros((0, 2)), [], [])
         names = [labels[row] or predicted[row] for row in rows]
-        return cls(_plane(features[rows]), names, [bool(labels[row]) for row in rows])
+        points = like.points if like else _plane(features[rows])
+        return cls(points, names, [bool(labels[row]) for row in rows])
 
     @classmethod
     def load(cls, path: Path) -> "FeatureMap":
