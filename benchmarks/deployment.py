@@ -1,28 +1,33 @@
-"""Runs a scenario as separate commands on loopback, and measures its rounds and its memory.
+"""Runs federations as separate commands on loopback, and measures their rounds and their memory.
 
-    python benchmarks/deployment.py SCENARIO.yaml --out DIR [--rounds N] [--seed N] [--cache DIR]
-    python benchmarks/deployment.py --tiny 20 --out DIR     # so many sites, with a tiny model
+    python benchmarks/deployment.py --out runs/bench/deployment
 
-It then runs the simulator on the same scenario, and compares the predictions. The scenario's
-sites and source may have only `name` and `data`, and a site `classes`.
+It then runs the simulator on the same scenarios, and fails unless the predictions are the same.
 """
 
 import argparse
 import io
 import json
 import os
+import shutil
 import socket
 import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 import psutil
 import typer
+from data_sets import lacking
+from published import markdown, publish
+from results import kept
+from scenarios import make_scenario
 from timing import BIN
 from tiny_sites import write_sites
 
@@ -123,35 +128,13 @@ def watch(commands: dict[str, list[str | Path]], out: Path) -> Watched:
     return seen
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    which = parser.add_mutually_exclusive_group(required=True)
-    which.add_argument("scenario", type=Path, nargs="?")
-    which.add_argument("--tiny", type=int, metavar="SITES")
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--rounds", type=int, default=50)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--cache", type=Path, help="A feature cache to share. Default: OUT/cache.")
-    arguments = parser.parse_args()
-    out = arguments.out.absolute()
-    path = arguments.scenario or write_sites(out / "tiles", sites=arguments.tiny, images=80)
-    cache = (arguments.cache or out / "cache").absolute()
-    overrides = [f"rounds={arguments.rounds}", f"seed={arguments.seed}", f"cache={cache}"]
+def measure(write: Callable[[Path], Path], rounds: int, out: Path, cache: Path) -> dict[str, str]:
+    shutil.rmtree(out, ignore_errors=True)
+    path, overrides = write(out / "data"), [f"rounds={rounds}", f"cache={cache}"]
     scenario = load_scenario(path, overrides=overrides)
-
     commands, start = set_up(scenario, out, cache), time.monotonic()
     seen = watch(commands, out)
-    print(
-        f"{len(scenario.sites)} sites in every round. Whole run: {time.monotonic() - start:.0f} s"
-    )
-    print(f"Median round: {seen.round_seconds:.2f} s")
-    for round, sizes in seen.memory.items():
-        together = sum(shared for _, shared in sizes.values())
-        coordinator, *sites = (resident for resident, _ in sizes.values())
-        print(
-            f"MB resident after round {round}: coordinator {coordinator:.0f}, "
-            f"largest site {max(sites):.0f}, all together {together:.0f}"
-        )
+    seconds = time.monotonic() - start
     simulate = [BIN / "tada-sim", "run", path, "--out", out / "simulated"]
     simulate += [f"--set={override}" for override in overrides]
     subprocess.run(simulate, check=True, stdout=subprocess.DEVNULL, env=os.environ | ONE_THREAD)
@@ -162,7 +145,46 @@ def main() -> None:
         )
         if deployed != simulated:
             sys.exit(f"The predictions of {site.name} differ from the simulator's.")
-    print("Every site's predictions.csv equals the simulator's, byte for byte.")
+    first, last = (seen.memory[pick(seen.memory)].values() for pick in (min, max))
+    coordinator, *sites = (resident for resident, _ in last)
+    together = [f"{sum(shared for _, shared in sizes) / 1e3:.1f} GB" for sizes in (first, last)]
+    return {
+        "Whole run": f"{seconds:.0f} s for {rounds} rounds",
+        "Median round": f"{seen.round_seconds:.1f} s",
+        "The coordinator's memory": f"{coordinator / 1e3:.1f} GB",
+        "The largest site's memory": f"{max(sites) / 1e3:.1f} GB",
+        "All together, with shared libraries counted once": together[1],
+        "The same, after the first round": together[0],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--cache", type=Path, help="A feature cache to share. Default: OUT/cache.")
+    parser.add_argument("--sites", type=int, default=20, help="How many have synthetic tiles.")
+    given = parser.parse_args()
+    out, cache = given.out.absolute(), (given.cache or given.out / "cache").absolute()
+    tiles = partial(write_sites, sites=given.sites, images=80)
+    runs = {
+        "[`colon`](accuracy.md#the-scenarios), 4 sites": (
+            "colon",
+            partial(make_scenario, "colon", 0),
+            31,
+        ),
+        f"{given.sites} sites with synthetic tiles and a tiny model": (
+            f"tiny-{given.sites}",
+            tiles,
+            11,
+        ),
+    }
+    columns = {
+        title: kept(out / f"{name}.json", partial(measure, write, rounds, out / name, cache))
+        for title, (name, write, rounds) in runs.items()
+        if name != "colon" or not lacking(name)
+    }
+    lines = [[key, *(found[key] for found in columns.values())] for key in [*columns.values()][-1]]
+    publish("coordinator.md", "deployment", markdown(["", *columns], lines))
 
 
 if __name__ == "__main__":

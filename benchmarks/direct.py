@@ -57,13 +57,14 @@ class Bench:
         ]
 
 
-def arguments(description: str | None) -> argparse.ArgumentParser:
+def arguments(description: str | None, *, seeds: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--cache", type=Path, help="the feature cache; by default OUT/cache")
-    parser.add_argument("--seeds", nargs="+", type=int, help="by default, those that are published")
+    if seeds:
+        parser.add_argument("--seeds", nargs="+", type=int, help="by default, the published")
     return parser
 
 

@@ -1,24 +1,28 @@
 """Coverage of prediction sets, drift alarms and the time that `serve` adds, on real centres.
 
-    python benchmarks/evidence.py --out runs/evidence [SET ...]
+    python benchmarks/evidence.py --out runs/bench
 
 Each centre but the source's adapts alone with the default settings and no labels. Its patients are
-then split at random, 200 times. Features are cached in OUT, so only the first run takes minutes.
+then split at random, 200 times.
 """
 
-import argparse
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 import httpx
 import numpy as np
 from data_sets import DATA
+from direct import Bench, arguments
 from PIL import Image
+from published import markdown, publish
+from results import kept, shared_out
+from scenarios import at_hand
 
 from tada.adaptation.task import current_model
 from tada.data import DataSettings, Sample, read_samples
@@ -41,6 +45,10 @@ CENTRES = {
 """The first is the source."""
 
 DRAWS, BATCH, MOST_IMAGES, ERRORS = 200, 100, 400, (0.1, 0.05)
+HEADER = (
+    *("Centre", "Images", "Coverage at 90", "Set size", "At 95", "Set size"),
+    *("False alarms", "Caught"),
+)
 
 
 def images_of(name: str, centre: str) -> list[Sample]:
@@ -68,7 +76,7 @@ def halves(patients: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         yield rng.permutation(np.flatnonzero(first)), rng.permutation(np.flatnonzero(~first))
 
 
-def coverage(model: Classifier, samples: list[Sample], cache: Path) -> str:
+def coverage(model: Classifier, samples: list[Sample], cache: Path) -> list[str]:
     probabilities = model.examine(samples, cache)[1].probabilities
     truth = positions([str(sample.label) for sample in samples], model.classes)
     patients, cells = np.array([sample.patient for sample in samples]), []
@@ -84,10 +92,10 @@ def coverage(model: Classifier, samples: list[Sample], cache: Path) -> str:
             sizes.append(members.sum(axis=1).mean())
         cells.append(f"{100 * np.mean(covered):.1f} ± {100 * np.std(covered):.1f}")
         cells.append(f"{np.mean(sizes):.1f}")
-    return " | ".join(cells)
+    return cells
 
 
-def alarms(model: Classifier, own: str, centres: dict[str, list[Sample]], cache: Path) -> str:
+def alarms(model: Classifier, own: str, centres: dict[str, list[Sample]], cache: Path) -> list[str]:
     """The share of batches with an alarm: the centre's own, and the lowest of another centre's."""
     features = {
         centre: model.examine(samples, cache)[0].features[np.arange(len(samples))].cpu().numpy()
@@ -102,11 +110,13 @@ def alarms(model: Classifier, own: str, centres: dict[str, list[Sample]], cache:
             found[centre] += reference.drift(
                 features[centre][rows], list(patients[centre][rows])
             ).found
-    return f"{found.pop(own) / DRAWS:.1%} | {min(found.values()) / DRAWS:.1%}"
+    return [f"{found.pop(own) / DRAWS:.1%}", f"{min(found.values()) / DRAWS:.1%}"]
 
 
-def serving_time(model: Classifier, site: Path, image: Path) -> str:
+def serving_time(site: Path, image: Path) -> str:
     """Requests alternate with the model's own calls, so that both meet the same load."""
+    model = current_model(site)
+    assert isinstance(model, Classifier)
     command = [sys.executable, "-uc", "from tada_client.cli import main; main()", "serve"]
     options = ["--site", str(site / "config.yaml"), "--port", "0"]
     with subprocess.Popen([*command, *options], stdout=subprocess.PIPE, text=True) as server:
@@ -124,34 +134,36 @@ def serving_time(model: Classifier, site: Path, image: Path) -> str:
                     alone.append(time.perf_counter() - middle)
         finally:
             server.terminate()
-    return f"A request takes {1e3 * median(served):.1f} ms, the model {1e3 * median(alone):.1f} ms."
+    return (
+        f"The median of 100 requests is {1e3 * median(served):.0f} ms, "
+        f"of which the model takes {1e3 * median(alone):.0f} ms."
+    )
+
+
+def measure(name: str, out: Path, cache: Path) -> list[list[object]]:
+    centres = {centre: images_of(name, centre) for centre in CENTRES[name]}
+    source, *others = centres
+    prepare(centres[source], Recipe(), package := out / f"{name}.safetensors", cache=cache)
+    lines: list[list[object]] = []
+    for centre in others:
+        shutil.rmtree(site := out / centre, ignore_errors=True)
+        model = adapted(site, samples := centres[centre], package, cache)
+        figures = coverage(model, samples, cache) + alarms(model, centre, centres, cache)
+        lines.append([f"{name}, {centre}", len(samples), *figures])
+    return lines
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("sets", nargs="*", default=list(CENTRES), metavar="SET")
-    parser.add_argument("--out", type=Path, required=True)
-    options = parser.parse_args()
-    out = options.out.absolute()
-    print(
-        "| Centre | Images | Coverage at 90 | Set size | At 95 | Set size | False alarms | Caught |"
-    )
-    print("|---" * 8 + "|")
-    for name in options.sets:
-        centres = {centre: images_of(name, centre) for centre in CENTRES[name]}
-        source, *others = centres
-        prepare(
-            centres[source], Recipe(), package := out / f"{name}.safetensors", cache=out / "cache"
-        )
-        for centre in others:
-            samples, cache = centres[centre], out / "cache"
-            shutil.rmtree(site := out / f"{name}-{centre}-site", ignore_errors=True)
-            model = adapted(site, samples, package, cache)
-            figures = coverage(model, samples, cache), alarms(model, centre, centres, cache)
-            print(f"| {name}, {centre} | {len(samples)} | {' | '.join(figures)} |", flush=True)
-    print(serving_time(model, site, samples[0].path))
+    bench, names = Bench.of(arguments(__doc__, seeds=False).parse_args()), at_hand(CENTRES)
+    out = bench.out / "evidence"
+    jobs = {
+        n: partial(kept, out / f"{n}.json", partial(measure, n, out, bench.cache)) for n in names
+    }
+    lines = [line for found in shared_out(out, jobs).values() for line in found]
+    publish("evaluate.md", "evidence", markdown(HEADER, lines))
+    centre = CENTRES[names[-1]][-1]
+    timed = partial(serving_time, out / centre, images_of(names[-1], centre)[0].path)
+    publish("evaluate.md", "serving", kept(out / f"serving {centre}.json", timed))
 
 
 if __name__ == "__main__":

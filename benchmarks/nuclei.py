@@ -1,21 +1,26 @@
-"""The tables of docs/nuclei-method.md, on the CoNSeP patches beside the project.
+"""The tables of docs/nuclei-method.md, on CoNSeP's patches.
 
-    python benchmarks/nuclei.py --seed 0 --out runs/nuclei-0
+    python benchmarks/nuclei.py --out runs/bench
 
 `auto` goes through the simulator, with masks and each site's policy. The others call the sites'
 learners directly. A site has only 7 training fields and the source 14, so all patient floors are 1.
 The seed deals the fields and draws the annotated nuclei; the source is always trained with seed 0.
 """
 
-import argparse
 import json
 import time
 from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 import numpy as np
+from data_sets import ROOT
+from direct import Bench, arguments
 from nuclei_sites import STRENGTHS, write_scenarios
+from published import markdown, publish
+from results import digest, kept, lock, shared_out
 from torch import Tensor
 
 from tada.adaptation.learner import Learner
@@ -23,7 +28,6 @@ from tada.adaptation.task import initial_state
 from tada.data import read_samples
 from tada.federation.updates import aggregate
 from tada.package.file import Package
-from tada.runtime.files import write_whole
 from tada.tasks.nuclei.metrics import Matches
 from tada.tasks.nuclei.model import segmenter_of
 from tada.tasks.preparing import prepare
@@ -31,67 +35,105 @@ from tada_sim.folders import source_samples
 from tada_sim.run import simulate
 from tada_sim.scenario import load_scenario
 
-SCORES = ("binary_pq", "mf1", "mf1_new", "mpq", "mpq_new")
-BASELINES = {
-    "sup-only": ["method=sup-only"],
-    "sup-only, to convergence": ["method=sup-only", "training={steps: 100, learning_rate: 0.01}"],
-    "probe": ["method=probe"],
-    "sup-only, stain matched": ["method=sup-only", "nuclei.match_stain=true"],
-    "probe, stain matched": ["method=probe", "nuclei.match_stain=true"],
+SCORES = {
+    **{"binary_pq": "Binary PQ", "mf1": "mF1", "mf1_new": "mF1, new"},
+    **{"mpq": "mPQ", "mpq_new": "mPQ, new"},
 }
-REMEMBERED_PASSES = 600
-ABLATIONS = {
-    "no Laplace weights": ["pseudo_labels.laplace=false"],
-    "no pseudo-labels": ["losses={pseudo_label: 0, entropy: 0, diversity: 0, dice: 0}"],
-    "no cross-domain": ["losses.cross_domain=0"],
-    "no cross-class": ["losses.cross_class=0"],
-    "no history": ["losses.history=0"],
-    "no gradient steps": ["training.steps=0"],
-    "tada": ["method=tada"],
-    "ucda": ["method=ucda"],
-    "no stain matching": ["nuclei.match_stain=false"],
+SEEDS, REMEMBERED_PASSES = (0, 1, 2), 600
+SOURCE, AUTO, ALONE = "`source-only`", "`auto`", "Each site alone"
+MATCHED, UNMATCHED = "nuclei.match_stain=true", "nuclei.match_stain=false"
+
+Rows = dict[str, tuple[str, ...]]
+"""By title: the scenario (`few`, `all` or `unshifted`), and its overrides."""
+
+BASELINES: Rows = {
+    "`sup-only`": ("few", "method=sup-only"),
+    "`sup-only`, 100 steps at a rate of 0.01": (
+        *("few", "method=sup-only", "training={steps: 100, learning_rate: 0.01}"),
+    ),
+    "`sup-only`, stain matched": ("few", "method=sup-only", MATCHED),
+    "`probe`": ("few", "method=probe"),
+    "`probe`, stain matched": ("few", "method=probe", MATCHED),
+    "`auto`, all nuclei annotated": ("all",),
 }
+ABLATIONS: Rows = {
+    "No stain matching": ("few", UNMATCHED),
+    ALONE: ("few",),
+    "No Laplace weights": ("few", "pseudo_labels.laplace=false"),
+    "No pseudo-label, entropy, diversity and Dice terms": (
+        *("few", "losses={pseudo_label: 0, entropy: 0, diversity: 0, dice: 0}"),
+    ),
+    "No cross-domain": ("few", "losses.cross_domain=0"),
+    "No cross-class": ("few", "losses.cross_class=0"),
+    "No history": ("few", "losses.history=0"),
+    "No gradient steps": ("few", "training.steps=0"),
+    "`tada`": ("few", "method=tada"),
+    "`ucda`": ("few", "method=ucda"),
+    "Sites whose stain is not changed": ("unshifted",),
+    "The same, with no stain matching": ("unshifted", UNMATCHED),
+}
+
+
+def measure(bench: Bench, seed: int, rows: Rows) -> dict[str, dict[str, float]]:
+    """The scores of the source's model, of `auto`, and of ``rows``."""
+    folder, path = bench.out / f"nuclei/{seed}", bench.out / "packages" / digest(ROOT / "shared")
+
+    @cache
+    def ready() -> dict[str, Path]:
+        few, every = write_scenarios(folder / "data", seed)
+        unshifted, _ = write_scenarios(folder / "unshifted", seed, np.ones_like(STRENGTHS))
+        with lock(package := path / "nuclei"):
+            if not package.exists():
+                source = load_scenario(few, seed=0)
+                prepare(source_samples(source), source.recipe(), package, cache=bench.cache)
+        return {"few": few, "all": every, "unshifted": unshifted, "package": package}
+
+    def simulated() -> dict[str, dict[str, float]]:
+        prepared, start = f"prepared={json.dumps(str(ready()['package']))}", time.process_time()
+        run = simulate(ready()["few"], folder / "run", overrides=[prepared])
+        before, after = ({key: run[when][key] for key in SCORES} for when in ("before", "after"))
+        return {SOURCE: before, AUTO: after | {"cpu_seconds": time.process_time() - start}}
+
+    @cache
+    def remembering() -> Package:
+        remember_features(package := Package.load(ready()["package"]))
+        return package
+
+    def called(title: str) -> dict[str, float]:
+        name, *overrides = rows[title]
+        found = direct(remembering(), ready()[name], overrides, alone=title == ALONE)
+        return {key: found[key] for key in SCORES}
+
+    found = kept(folder / "auto.json", simulated)
+    return found | {row: kept(folder / f"{row}.json", partial(called, row)) for row in rows}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--package", type=Path, help="An earlier run's package.safetensors.")
-    parser.add_argument("--ablation", action="store_true", help="Also take each part out in turn.")
-    given = parser.parse_args()
-    out = given.out.absolute()
-    few, every = write_scenarios(out / "data", given.seed)
-    path = (given.package or out / "package.safetensors").absolute()
-    if not path.exists():
-        source = load_scenario(few, seed=0)
-        prepare(source_samples(source), source.recipe(), path, cache=out / "cache")
-    results: dict[str, Any] = {"seed": given.seed, "patient_floor": 1}
-
-    def record(name: str, scores: dict[str, Any], **more: float) -> None:
-        results[name] = {key: round(scores[key], 2) for key in SCORES} | more
-        write_whole(out / "results.json", json.dumps(results, indent=2) + "\n")
-        print(f"{name:26}", *(f"{k} {v:5.1f}" for k, v in results[name].items()), flush=True)
-
-    print("The patient floors are 1, since a site has only 7 training fields.")
-    wall, cpu = time.monotonic(), time.process_time()
-    run = simulate(few, out / "auto", overrides=[f"prepared={json.dumps(str(path))}"])
-    wall, cpu = time.monotonic() - wall, time.process_time() - cpu
-    record("auto", run["after"], seconds=round(wall), cpu_seconds=round(cpu))
-    record("source-only", run["before"])
-
-    package = Package.load(path)
-    remember_features(package)
-    for name, overrides in BASELINES.items():
-        record(name, direct(package, few, overrides))
-    record("all-labels", direct(package, every, []))
-    if given.ablation:
-        record("each site alone", direct(package, few, [], alone=True))
-        for name, overrides in ABLATIONS.items():
-            record(name, direct(package, few, overrides))
-        unshifted, _ = write_scenarios(out / "unshifted", given.seed, np.ones_like(STRENGTHS))
-        record("no shift", direct(package, unshifted, []))
-        record("no shift, no matching", direct(package, unshifted, ["nuclei.match_stain=false"]))
+    options = arguments(__doc__).parse_args()
+    bench, seeds = Bench.of(options), options.seeds or SEEDS
+    jobs = {
+        str(s): partial(measure, bench, s, BASELINES | ABLATIONS if s == seeds[0] else BASELINES)
+        for s in seeds
+    }
+    runs = list(shared_out(bench.out / "nuclei", jobs).values())
+    *baselines, ceiling = BASELINES
+    lines = [
+        [
+            *(title, *(mean(run[title][key] for run in runs) for key in SCORES)),
+            ", ".join(f"{run[title]['mf1']:.1f}" for run in runs),
+        ]
+        for title in (SOURCE, *baselines, AUTO, ceiling)
+    ]
+    text = markdown(["Method", *SCORES.values(), "mF1 of each seed"], lines)
+    text += (
+        "\n\nThe three sites' adaptation, with every prediction, takes "
+        f"{mean(run[AUTO]['cpu_seconds'] for run in runs):.0f} CPU-seconds."
+    )
+    publish("nuclei-method.md", "nuclei", text, seeds=seeds)
+    keys = list(SCORES)[:3]
+    lines = [[title, *(runs[0][title][key] for key in keys)] for title in (AUTO, *ABLATIONS)]
+    text = markdown(["", *(SCORES[key] for key in keys)], lines)
+    publish("nuclei-method.md", "nuclei-ablation", text, seeds=seeds[:1])
 
 
 def direct(
