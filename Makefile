@@ -49,14 +49,6 @@ lock:
 		--no-annotate --custom-compile-command "make lock" --output-file $(LOCK) $(if $(UPGRADE),--upgrade)
 	grep -Ev '^(nvidia-|cuda-|triton=)' $(LOCK) > $(LOCK).new && mv $(LOCK).new $(LOCK)
 
+# docs/benchmarks.md has the parts, and says where the images come from.
 bench: setup
-	$(BIN)/python benchmarks/accuracy.py --out runs/bench
-	$(BIN)/python benchmarks/stress.py --out runs/bench
-	$(BIN)/python benchmarks/constants.py --out runs/bench
-	$(BIN)/python benchmarks/speed.py --out runs/bench/speed.json
-	$(BIN)/python benchmarks/million.py
-	$(BIN)/python benchmarks/findings.py --cache runs/bench/cache
-	$(BIN)/python benchmarks/bags.py --cache runs/bench/cache
-	$(BIN)/python benchmarks/many_tiles.py
-	$(BIN)/python benchmarks/growth.py --out runs/bench/growth
-	$(BIN)/python benchmarks/nuclei.py --seed 0 --out runs/bench/nuclei-0 --ablation
+	$(BIN)/python benchmarks/run.py $(PARTS) $(BENCH_OPTIONS)

@@ -181,6 +181,8 @@ def main() -> None:
     for title in options.tables:
         table = TABLES[title]
         names, seeds = at_hand(options.cases or table.cases), options.seeds or table.seeds
+        if not names:
+            continue
         jobs = {f"{n} {s}": partial(column, bench, table.rows, n, s) for s in seeds for n in names}
         found, lines = shared_out(bench.out / "results", jobs), []
         for place, row in enumerate(table.rows):

@@ -135,7 +135,7 @@ def measure(write: Callable[[Path], Path], rounds: int, out: Path, cache: Path) 
     commands, start = set_up(scenario, out, cache), time.monotonic()
     seen = watch(commands, out)
     seconds = time.monotonic() - start
-    simulate = [BIN / "tada-sim", "run", path, "--out", out / "simulated"]
+    simulate: list[str | Path] = [BIN / "tada-sim", "run", path, "--out", out / "simulated"]
     simulate += [f"--set={override}" for override in overrides]
     subprocess.run(simulate, check=True, stdout=subprocess.DEVNULL, env=os.environ | ONE_THREAD)
     for site in scenario.sites:

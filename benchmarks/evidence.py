@@ -155,6 +155,8 @@ def measure(name: str, out: Path, cache: Path) -> list[list[object]]:
 
 def main() -> None:
     bench, names = Bench.of(arguments(__doc__, seeds=False).parse_args()), at_hand(CENTRES)
+    if not names:
+        return
     out = bench.out / "evidence"
     jobs = {
         n: partial(kept, out / f"{n}.json", partial(measure, n, out, bench.cache)) for n in names

@@ -75,6 +75,8 @@ def measure(name: str, seed: int, out: Path, cache: Path) -> dict[str, float]:
 def main() -> None:
     options = arguments(__doc__).parse_args()
     bench, names, seeds = Bench.of(options), at_hand(LABELS_PER_SITE), options.seeds or SEEDS
+    if not names:
+        return
     out = bench.out / "labelling"
     jobs = {
         f"{n} {s}": partial(kept, out / f"{n} {s}.json", partial(measure, n, s, out, bench.cache))

@@ -9,7 +9,8 @@ The seed deals the fields and draws the annotated nuclei; the source is always t
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
 from statistics import mean
@@ -96,8 +97,7 @@ def measure(bench: Bench, seed: int, rows: Rows) -> dict[str, dict[str, float]]:
 
     @cache
     def remembering() -> Package:
-        remember_features(package := Package.load(ready()["package"]))
-        return package
+        return stack.enter_context(remembered(Package.load(ready()["package"])))
 
     def called(title: str) -> dict[str, float]:
         name, *overrides = rows[title]
@@ -105,7 +105,8 @@ def measure(bench: Bench, seed: int, rows: Rows) -> dict[str, dict[str, float]]:
         return {key: found[key] for key in SCORES}
 
     found = kept(folder / "auto.json", simulated)
-    return found | {row: kept(folder / f"{row}.json", partial(called, row)) for row in rows}
+    with ExitStack() as stack:
+        return found | {row: kept(folder / f"{row}.json", partial(called, row)) for row in rows}
 
 
 def main() -> None:
@@ -155,7 +156,8 @@ def direct(
     return Matches.pooled(found).scores(taxonomy.source)
 
 
-def remember_features(package: Package) -> None:
+@contextmanager
+def remembered(package: Package) -> Iterator[Package]:
     """The network is frozen, so methods in a row can share its passes. That takes gigabytes."""
     body: Any = segmenter_of(package, "auto").body
     forward, seen = body.forward, {}
@@ -169,6 +171,8 @@ def remember_features(package: Package) -> None:
         return seen[key]
 
     body.forward = remembering
+    yield package
+    body.forward = forward
 
 
 if __name__ == "__main__":

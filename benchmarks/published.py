@@ -3,13 +3,15 @@
     <!-- table: NAME -->
     <!-- end -->
 
-The closing comment records the commit and the machine that measured the table.
+The closing comment records the commit and the machine that measured the table, and
+docs/benchmarks.md lists those.
 """
 
 import os
 import platform
 import re
 import subprocess
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -22,6 +24,7 @@ from tada.runtime.files import write_whole
 DOCS = ROOT / "docs"
 SOURCE = ("shared", "client", "server", "sim", "benchmarks", "configs", "requirements.lock")
 REPORTING_SEEDS = (0, 1, 2, 3, 4)
+_TABLE = re.compile(r"<!-- table: (\S+) -->.*?<!-- end(?:: (.*?); (.*?))? -->", re.DOTALL)
 
 
 def publish(page: str, name: str, text: str, *, seeds: Iterable[int] = ()) -> None:
@@ -48,13 +51,8 @@ def publish(page: str, name: str, text: str, *, seeds: Iterable[int] = ()) -> No
         return
     (ROOT / "runs").mkdir(exist_ok=True)
     with FileLock(ROOT / "runs" / "docs.lock"):
-        start, path = f"<!-- table: {name} -->", DOCS / page
-        place = re.compile(rf"{re.escape(start)}.*?<!-- end\b.*?-->", re.DOTALL)
-        table = f"{start}\n\n{text}\n\n<!-- end: {_commit()}; {_machine()} -->"
-        written, count = place.subn(lambda _: table, path.read_text(encoding="utf-8"))
-        if count != 1:
-            raise SystemExit(f"{path} must have {start} once, and then <!-- end -->.")
-        write_whole(path, written)
+        _replace(DOCS / page, name, text, f": {_commit()}; {_machine()}")
+        _replace(DOCS / "benchmarks.md", "measured", _origins(), "")
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -62,6 +60,27 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     cells = [[f"{x:.1f}" if isinstance(x, float) else str(x) for x in row] for row in rows]
     lines = [f"| {' | '.join(line)} |" for line in (header, *cells)]
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def _replace(path: Path, name: str, text: str, note: str) -> None:
+    start = f"<!-- table: {name} -->"
+    place = re.compile(rf"{re.escape(start)}.*?<!-- end\b.*?-->", re.DOTALL)
+    table = f"{start}\n\n{text}\n\n<!-- end{note} -->"
+    written, count = place.subn(lambda _: table, path.read_text(encoding="utf-8"))
+    if count != 1:
+        raise SystemExit(f"{path} must have {start} once, and then <!-- end -->.")
+    write_whole(path, written)
+
+
+def _origins() -> str:
+    """Each commit and machine once, with the tables that come from it."""
+    tables = defaultdict(list)
+    for page in sorted(set(DOCS.glob("*.md")) - {DOCS / "benchmarks.md"}):
+        for name, commit, machine in _TABLE.findall(page.read_text(encoding="utf-8")):
+            origin = commit or "An earlier one", machine or "Not recorded"
+            tables[origin].append(f"[{name}]({page.name})")
+    rows = ([*origin, ", ".join(names)] for origin, names in sorted(tables.items()))
+    return markdown(["Commit", "Machine", "Tables"], rows)
 
 
 def _commit() -> str:

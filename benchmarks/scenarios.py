@@ -72,9 +72,7 @@ def at_hand(cases: Iterable[str]) -> list[str]:
     cases = list(cases)
     if missing := lacking(*(name for case in cases for name in sets_of(case))):
         print(f"Skipping what needs these sets, which are missing: {', '.join(missing)}.")
-    if not (found := [case for case in cases if not lacking(*sets_of(case))]):
-        raise SystemExit("Nothing is left to run. docs/benchmarks.md says how to make the sets.")
-    return found
+    return [case for case in cases if not lacking(*sets_of(case))]
 
 
 def white_cells(origin: str) -> list[Record]:

@@ -45,11 +45,13 @@ def outcomes(bench: Bench, names: list[str], seed: int) -> dict[str, list[float]
 def main() -> None:
     options = arguments(__doc__).parse_args()
     bench, names, seeds = Bench.of(options), at_hand(STRESS), options.seeds or SEEDS
+    if not names:
+        return
     packages = {k: [*g] for k, g in groupby(sorted(names), lambda name: name.rpartition(" ")[0])}
     jobs = {f"{k} {s}": partial(outcomes, bench, packages[k], s) for s in seeds for k in packages}
     done = shared_out(bench.out / "stress", jobs)
     found = [[done[f"{n.rpartition(' ')[0]} {seed}"][n] for seed in seeds] for n in names]
-    gains, falls, errors = np.moveaxis(found, 2, 0)
+    gains, falls, errors = np.array(found).transpose(2, 0, 1)
     for name, values in zip(names, gains, strict=True):
         print(f"{name:32} {values.mean():+6.1f}   ", *(f"{value:+5.1f}" for value in values))
     groups = {

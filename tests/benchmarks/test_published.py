@@ -11,6 +11,7 @@ def page(tmp_path, monkeypatch):
     monkeypatch.setattr(published, "_commit", lambda: "abc1234")
     monkeypatch.setenv("BENCH_PUBLISH", "1")
     (tmp_path / "page.md").write_text(PAGE)
+    (tmp_path / "benchmarks.md").write_text("<!-- table: measured -->\n<!-- end -->")
     return tmp_path / "page.md"
 
 
@@ -22,6 +23,17 @@ def test_a_table_replaces_only_its_own_place(page):
     assert "\nSeeds 0 to 2.\n\n<!-- end: abc1234; " in text
     assert text.endswith(" -->\n<!-- table: b -->\nold b\n<!-- end -->\n")
     assert "first" not in text
+
+
+def test_the_benchmarks_page_tells_tables_of_different_commits_apart(page):
+    def listed():
+        lines = page.with_name("benchmarks.md").read_text().splitlines()[4:-2]
+        return [line.strip("| ").split(" | ")[::2] for line in lines]
+
+    publish("page.md", "b", "new")
+    assert listed() == [["An earlier one", "[a](page.md)"], ["abc1234", "[b](page.md)"]]
+    publish("page.md", "a", "new")
+    assert listed() == [["abc1234", "[a](page.md), [b](page.md)"]]
 
 
 @pytest.mark.parametrize(("asked", "seeds"), [("", [0]), ("1", [100]), ("1", [0, 3])])
