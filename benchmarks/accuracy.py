@@ -124,9 +124,9 @@ TABLES = {
         [
             Row("bfloat16", AUTO.variant),
             Row("float32", Variant(devices=("cpu",))),
-            Row("Every second site float32", Variant(devices=("auto", "cpu"))),
             Row("8 bits", Variant(devices=("cpu-int8",))),
-            Row("Every second site 8 bits", Variant(devices=("cpu-int8", "auto"))),
+            Row("8 bits and half blocks", Variant(devices=("cpu-int8-half",))),
+            Row("Sites take turns", Variant(devices=("cpu-int8-half", "auto", "cpu-int8", "cpu"))),
         ],
         page="speed.md",
         seeds=(0, 1),

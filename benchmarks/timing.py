@@ -1,6 +1,7 @@
 """What a command or a function costs."""
 
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -38,7 +39,15 @@ def side_by_side(functions: Mapping[str, Callable[[], object]], repeats: int) ->
     seconds: dict[str, list[float]] = {name: [] for name in functions}
     for _ in range(repeats):
         for name, function in functions.items():
-            start = time.perf_counter()
+            start = _now()
             function()
-            seconds[name].append(time.perf_counter() - start)
+            seconds[name].append(_now() - start)
     return {name: median(times) for name, times in seconds.items()}
+
+
+def _now() -> float:
+    """With ``OMP_NUM_THREADS=1``, CPU time, workers included: other programs disturb it less."""
+    if os.environ.get("OMP_NUM_THREADS") != "1":
+        return time.perf_counter()
+    workers = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + workers.ru_utime + workers.ru_stime

@@ -17,6 +17,7 @@ from tada.encoders.augment import DRAWS
 from tada.encoders.device import pick_device, takes_bfloat16
 from tada.encoders.embedding import embed
 from tada.encoders.encoder import Encoder, source_encoder
+from tada.encoders.int8 import has_int8
 from tada.package.file import Package
 from tada.recipe import ModelSettings
 from tada.runtime.errors import TadaError
@@ -165,9 +166,9 @@ def test_the_cache_is_listed_and_cleared(world, tmp_path, side):
     assert set(folder.rglob("*")) == {mine, mine.parent}
 
 
+@pytest.mark.skipif(not has_int8(), reason="needs an x86 CPU with AVX2")
 @pytest.mark.parametrize("centred", [False, True])
 def test_int8_features_are_near_the_exact_ones_and_cached_apart(world, tmp_path, centred):
-    pytest.importorskip("onnxscript")
     package = world.prepare(f"model.centred={centred}")
     exact, int8 = (Network(package, device) for device in ("cpu", "cpu-int8"))
     expected = embed(exact.backbone, world.source[:20], tmp_path).features

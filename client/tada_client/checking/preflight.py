@@ -141,13 +141,13 @@ def _weights(site: Site) -> Verdicts:
 
 
 def _device(site: Site) -> Verdicts:
-    from tada.encoders.device import INT8, passed_over, pick_device, takes_bfloat16
+    from tada.encoders.device import passed_over, pick_arithmetic, pick_device
 
     name = site.config.device
-    device = INT8 if name.lower() == INT8 else str(pick_device(name))
+    device, arithmetic = pick_device(name), pick_arithmetic(name, tried=True)
     for fault in passed_over() if name.lower() == "auto" else ():
         yield Grade.WARNING, fault
-    yield Grade.OK, device + ", with bfloat16" * takes_bfloat16(name)
+    yield Grade.OK, f"{device}, with {arithmetic}" if arithmetic else str(device)
 
 
 def _disk(site: Site) -> Verdicts:

@@ -12,7 +12,7 @@ from tada.adaptation.source_head import SourceHead
 from tada.adaptation.weights import BACKBONE, Weights, backbone_part
 from tada.data.sample import Sample
 from tada.encoders.batches import Batches
-from tada.encoders.device import INT8, pick_device
+from tada.encoders.device import pick_device
 from tada.encoders.embedding import Embedding, embed
 from tada.encoders.encoder import Encoder, load_encoder
 from tada.package.file import Package
@@ -29,8 +29,6 @@ class Network(SourceHead):
         super().__init__(package, pick_device(device))
         self.backbone = encoder_of(package, device)
         self.training_batches = Batches(self.device, sys.maxsize)
-        if device.lower() == INT8:
-            self.backbone.arithmetic = "int8"
 
     def copy_backbone(self) -> Encoder:
         """A backbone with tensors of its own, which a method may change in place."""

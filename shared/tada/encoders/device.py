@@ -1,18 +1,32 @@
 """Which device computes, and at what precision."""
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 from functools import cache
 
 import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from tada.encoders.int8 import has_int8, has_vnni
 from tada.runtime.console import notices
 from tada.runtime.errors import TadaError
 
-INT8 = "cpu-int8"
-"""The CPU, with a site's frozen backbone in 8-bit integers."""
+
+class Arithmetic(StrEnum):
+    """How a frozen backbone embeds. Each value is a part of the key that features are cached by."""
+
+    USUAL = ""
+    BFLOAT16 = "bfloat16"
+    INT8 = "8-bit integers"
+    INT8_HALVED = "8-bit integers and half blocks"
+
+
+IN_8_BITS = {"cpu-int8": Arithmetic.INT8, "cpu-int8-half": Arithmetic.INT8_HALVED}
+"""Names for the CPU that ask for an arithmetic, with any backbone."""
 
 
 def gpus() -> list[str]:
@@ -26,7 +40,7 @@ def pick_device(name: str = "auto") -> torch.device:
 
     Picking CUDA turns on PyTorch's deterministic kernels, so that a seed repeats there too.
     """
-    wanted = {"cuda": "cuda:0", INT8: "cpu"}.get(name.lower(), name.lower())
+    wanted = {"cuda": "cuda:0", **dict.fromkeys(IN_8_BITS, "cpu")}.get(name.lower(), name.lower())
     if wanted == "auto":
         wanted = _first_working()
     elif wanted != "cpu":
@@ -57,7 +71,7 @@ def _first_working() -> str:
 
 def _require(name: str, gpu: str) -> None:
     if gpu not in gpus():
-        choices = ", ".join(["auto", *gpus(), "cpu", INT8])
+        choices = ", ".join(["auto", *gpus(), "cpu", *IN_8_BITS])
         no_cuda = gpu.startswith("cuda") and not torch.backends.cuda.is_built()
         cause = f": PyTorch {torch.__version__} was built without CUDA" * no_cuda
         raise TadaError(
@@ -88,8 +102,30 @@ def _fault(gpu: str) -> str | None:
 
 def takes_bfloat16(name: str) -> bool:
     """Whether ``auto`` is left with a CPU that has bfloat16. Others emulate it, and slowly."""
-    on_cpu = name.lower() == "auto" and pick_device(name).type == "cpu"
-    return on_cpu and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
+    allowed = not re.fullmatch(r"SSE41|AVX|AVX2.*|AVX512_CORE(_VNNI)?", limit)
+    return (
+        _left_with_cpu(name) and allowed and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    )
+
+
+def pick_arithmetic(name: str, *, tried: bool) -> Arithmetic:
+    """The arithmetic on the named device.
+
+    Args:
+        tried: Whether what each costs this backbone in accuracy has been measured, and is small.
+    """
+    if name.lower() in IN_8_BITS and has_int8():
+        return IN_8_BITS[name.lower()]
+    if tried and takes_bfloat16(name):
+        return Arithmetic.BFLOAT16
+    if tried and _left_with_cpu(name) and has_int8():
+        return Arithmetic.INT8 if has_vnni() else Arithmetic.INT8_HALVED
+    return Arithmetic.USUAL
+
+
+def _left_with_cpu(name: str) -> bool:
+    return name.lower() == "auto" and pick_device(name).type == "cpu"
 
 
 @contextmanager

@@ -18,8 +18,14 @@ from tada.encoders.anatomy import Anatomy, Stages
 from tada.encoders.batches import Batches
 from tada.encoders.centre import close_up
 from tada.encoders.checkpoint import load_into
-from tada.encoders.device import mixed_precision, pick_device, takes_bfloat16
-from tada.encoders.int8 import Int8Session
+from tada.encoders.device import (
+    IN_8_BITS,
+    Arithmetic,
+    mixed_precision,
+    pick_arithmetic,
+    pick_device,
+)
+from tada.encoders.int8 import quantise, sharing_weights
 from tada.encoders.layers import first_tensor, pool, recording, usual_taps, watch, watch_input
 from tada.encoders.preprocessing import Preprocessing
 from tada.encoders.spec import EncoderSpec
@@ -32,7 +38,8 @@ ENCODERS = Registry("encoder", "tada.encoders.loaders")
 
 CPU_BATCH, GPU_BATCH = 16, 128
 
-BFLOAT16, INT8 = "bfloat16", "int8"
+INT8_BATCH = 4
+"""Images a thread. The activations of more would leave the CPU's cache."""
 
 _KEYED = {"loader", "arguments", "options", "layers", "classifier", "hidden"}
 
@@ -49,7 +56,7 @@ class Encoder(nn.Module):
     Attributes:
         usual: The ``size``, ``mean`` and ``std`` where the config gives none.
         reads_middle_layers: Whether they are among the features even with no checkpoint.
-        arithmetic: Names a way to compute the features that gives other values than the usual one.
+        arithmetic: That of :meth:`infer`.
     """
 
     usual: ClassVar[dict[str, Any]] = {
@@ -58,7 +65,7 @@ class Encoder(nn.Module):
         "std": (0.229, 0.224, 0.225),
     }
     reads_middle_layers: ClassVar[bool] = False
-    arithmetic = ""
+    arithmetic = Arithmetic.USUAL
 
     mean: Tensor
     std: Tensor
@@ -160,14 +167,16 @@ class Encoder(nn.Module):
         )
 
     @property
-    def suits_bfloat16(self) -> bool:
-        """Whether the cost in accuracy of embedding in bfloat16 has been measured, and is small."""
+    def tried_in_low_precision(self) -> bool:
+        """Whether what each :class:`Arithmetic` costs in accuracy is measured, and is small."""
         return False
+
+    def halve_last_blocks(self) -> None:
+        """Have the last blocks work on half of the patches, if the loader can."""
 
     def on(self, device: str) -> Self:
         """Move to the device of this name, and take the arithmetic that suits it."""
-        if self.suits_bfloat16 and takes_bfloat16(device):
-            self.arithmetic = BFLOAT16
+        self.arithmetic = pick_arithmetic(device, tried=self.tried_in_low_precision)
         return self.to(pick_device(device))
 
     @property
@@ -231,9 +240,11 @@ class Encoder(nn.Module):
 
     def infer(self, images: Tensor) -> Tensor:
         """:meth:`forward`, where no gradient is needed. Only this is ever quantised."""
-        if self.arithmetic == INT8:
-            return self._int8(images)
-        with torch.autocast("cpu", torch.bfloat16, enabled=self.arithmetic == BFLOAT16):
+        if self.arithmetic in IN_8_BITS.values():
+            # Rounding would magnify the last bits, which in other models may depend on the batch.
+            size = INT8_BATCH * torch.get_num_threads() if self.tried_in_low_precision else 1
+            return torch.cat([self._int8(some) for some in images.split(size)])
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.arithmetic == Arithmetic.BFLOAT16):
             return self(images)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -250,8 +261,12 @@ class Encoder(nn.Module):
         return torch.cat([*(recorded[name] for name in self.spec.layers), last.float()], 1)
 
     @cached_property
-    def _int8(self) -> Int8Session:
-        return Int8Session(self.eval(), self.blank())
+    def _int8(self) -> Self:
+        twin = sharing_weights(self)
+        if self.arithmetic == Arithmetic.INT8_HALVED and self.tried_in_low_precision:
+            twin.halve_last_blocks()
+        quantise(twin, self.preprocessing.size)
+        return twin
 
 
 class WholeModel(Encoder):

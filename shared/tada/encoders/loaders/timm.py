@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from tada.encoders.anatomy import Anatomy, Stages
 from tada.encoders.centre import central_mean
 from tada.encoders.encoder import Encoder, chosen_taps
+from tada.encoders.half_block import HalfBlock
 from tada.encoders.layers import pool
 from tada.encoders.spec import EncoderSpec
 from tada.encoders.trained_head import holds_head
@@ -21,7 +22,8 @@ from tada.recipe import ModelSettings
 from tada.runtime.console import notices
 from tada.runtime.errors import TadaError, did_you_mean
 
-TRIED_IN_BFLOAT16 = "vit_small_patch16_224"
+TRIED_IN_LOW_PRECISION = "vit_small_patch16_224"
+HALF_BLOCKS = 3
 
 _OF_THE_FACTORY = ("pretrained", "checkpoint_path", "cache_dir", "features_only", "device", "dtype")
 """No arguments of an architecture. Some would have a site read a file or an address."""
@@ -105,10 +107,16 @@ class TimmEncoder(Encoder):
         return {"taps": taps, "options": self.spec.options | ({"class_token": True} if eva else {})}
 
     @property
-    def suits_bfloat16(self) -> bool:
-        return (
-            bool(self.spec.taps) and self.model.pretrained_cfg["architecture"] == TRIED_IN_BFLOAT16
-        )
+    def tried_in_low_precision(self) -> bool:
+        architecture = self.model.pretrained_cfg.get("architecture")
+        return bool(self.spec.taps) and architecture == TRIED_IN_LOW_PRECISION
+
+    def halve_last_blocks(self) -> None:
+        """Not in a network that is cut shorter or has fewer patches, where it would cost more."""
+        blocks, (side, _) = self.model.blocks, self.model.patch_embed.grid_size
+        if len(blocks) >= 9 and side >= 10 and not self.spec.arguments:
+            for index in range(-HALF_BLOCKS, 0):
+                blocks[index] = HalfBlock(blocks[index], side)
 
     def grouped(self) -> Iterator[Iterable[str]]:
         groups = timm.models.group_parameters(self.model, self.model.group_matcher())
