@@ -1,7 +1,10 @@
 """The closed forms against BackPACK and laplace-torch, on the same synthetic inputs."""
 
+import ctypes
+import platform
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -13,29 +16,44 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from tada.equations import gradients, laplace, trajectory
-from tada.recipe import PackageSettings
+from tada.recipe import PackageSettings, PseudoLabels
 
-CLASSES = 9
+CLASSES, DRAWS = 9, PseudoLabels().draws
 
 Sides = dict[str, Callable[[], Tensor]]
 
 
 def gradient_step(work: Path) -> dict[str, Any]:
-    """At the largest ranks that a default package has, and with the source's as the anchor's."""
+    """At the largest ranks that a default package has, and with the source's as the anchor's.
+
+    The sides share a process, and take turns at runs of steps, as training takes them.
+    ``single_steps`` takes turns after each step, so that each side finds the CPU's cache cold.
+    """
     rank = PackageSettings().max_rank
-    return _gradient_step(rank // CLASSES, rank) | {"higher_rank": _gradient_step(rank, rank)}
+    with ProcessPoolExecutor(1, get_context("spawn"), initializer=_keep_freed_memory) as process:
+        usual, single, higher = process.map(
+            _gradient_step, (rank // CLASSES, rank // CLASSES, rank), [rank] * 3, (10, 1, 10)
+        )
+    return usual | {"single_steps": single, "higher_rank": higher}
 
 
-def _gradient_step(*ranks: int) -> dict[str, Any]:
-    """Each side has its own process. In one, each would pay for the memory that the other frees."""
-    sides = _steps(*ranks)
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as processes:
-        seconds = {side: processes.submit(_step_seconds, side, *ranks).result() for side in sides}
-    return {**seconds, "unit": "s", "difference": _difference(sides), "ranks": ranks}
+def _keep_freed_memory() -> None:
+    """Else glibc returns it to the system, and BackPACK spends half its time on getting it back."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
-def _step_seconds(side: str, *ranks: int) -> float:
-    return side_by_side({side: _steps(*ranks)[side]}, repeats=51)[side]
+def _gradient_step(source_rank: int, anchor_rank: int, steps: int) -> dict[str, Any]:
+    def run(step: Callable[[], Tensor]) -> None:
+        for _ in range(steps):
+            step()
+
+    sides = _steps(source_rank, anchor_rank)
+    details = {"unit": "s", "difference": _difference(sides), "ranks": (source_rank, anchor_rank)}
+    runs = side_by_side({side: partial(run, step) for side, step in sides.items()}, repeats=11)
+    return {side: seconds / steps for side, seconds in runs.items()} | details
 
 
 def _steps(source_rank: int, anchor_rank: int) -> Sides:
@@ -69,7 +87,10 @@ def _steps(source_rank: int, anchor_rank: int) -> Sides:
 
 
 def uncertainty(work: Path) -> dict[str, Any]:
-    """The probit predictive of a last-layer Kronecker posterior, for 10,000 x 384 features."""
+    """The sampled predictive of a last-layer Kronecker posterior, for 10,000 x 384 features.
+
+    The sides draw different samples, so they are compared on a few inputs and a million draws.
+    """
     from laplace import Laplace
 
     torch.manual_seed(0)
@@ -83,20 +104,24 @@ def uncertainty(work: Path) -> dict[str, Any]:
         )
 
     @torch.no_grad()
-    def ours() -> Tensor:
-        variances = posterior.variances(inputs) @ posterior.class_basis.square().T
-        return (head(inputs) / (1 + torch.pi / 8 * variances).sqrt()).softmax(1)
+    def ours(inputs: Tensor = inputs, draws: int = DRAWS) -> Tensor:
+        noise = torch.randn(draws, CLASSES)
+        return laplace.predictive_mean(posterior, head(inputs), inputs, noise, temperature=1)
 
-    def alternative() -> Tensor:
-        return torch.cat([theirs(batch, link_approx="probit") for batch in inputs.split(32)])
+    def alternative(inputs: Tensor = inputs, draws: int = DRAWS) -> Tensor:
+        batches = inputs.split(32)
+        return torch.cat([theirs(batch, link_approx="mc", n_samples=draws) for batch in batches])
 
-    sides: Sides = {"ours": ours, "alternative": alternative}
-    return {"difference": _difference(sides), **side_by_side(sides, repeats=5), "unit": "s"}
+    sides = {"ours": ours, "alternative": alternative}
+    few = 10 * inputs[:8]  # far out, where the posterior's spread moves the probabilities most
+    many_draws: Sides = {side: partial(mean, few, 10**6) for side, mean in sides.items()}
+    difference = _difference(many_draws, tolerance=0.005)
+    return {"difference": difference, **side_by_side(sides, repeats=3), "unit": "s"}
 
 
-def _difference(sides: Sides) -> float:
+def _difference(sides: Sides, tolerance: float = 1e-4) -> float:
     found, expected = sides["ours"](), sides["alternative"]()
     difference = float((found - expected).abs().max() / expected.abs().max())
-    if not difference < 1e-4:
+    if not difference < tolerance:
         raise AssertionError(f"The two results differ by {difference:.2g} of the largest value.")
     return difference

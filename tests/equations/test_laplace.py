@@ -82,3 +82,15 @@ def test_certainty_is_exp_of_minus_the_entropy():
     assert found.tolist() == pytest.approx(
         [1, 0.25, math.exp(0.9 * math.log(0.9) + 0.1 * math.log(0.1))]
     )
+
+
+@pytest.mark.parametrize("count", [0, 1, 1100])
+def test_the_predictive_in_parts_is_the_formula_on_all_rows(count):
+    torch.manual_seed(0)
+    features, logits, noise = torch.randn(count, 8), torch.randn(count, 3), torch.randn(100, 3)
+    factors = laplace.class_factor(torch.randn(9, 3)), laplace.feature_factor(torch.randn(9, 8), 3)
+    posterior = laplace.from_factors(*factors, torch.tensor(PRIOR))
+    variances = torch.cat([posterior.variances(some) for some in features.split(100)])
+    draws = logits + (noise[:, None] * variances.sqrt()) @ posterior.class_basis.T
+    found = laplace.predictive_mean(posterior, logits, features, noise, temperature=0.4)
+    assert_close(found, (draws / 0.4).softmax(2).mean(0))

@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tada.equations.products import linear
+
 
 def residuals(logits: Tensor, labels: Tensor) -> Tensor:
     """``p - y``: the gradient of each sample's cross-entropy in its logits."""
@@ -21,7 +23,7 @@ def responses(features: Tensor, *bases: Tensor | None) -> list[Tensor]:
     All come from one matrix product, so that the backward pass is one too. None gives the features.
     """
     rows = [features[:0].detach() if basis is None else basis.flatten(0, -2) for basis in bases]
-    parts = (features @ torch.cat(rows).T).split([len(some) for some in rows], 1)
+    parts = linear(features, torch.cat(rows)).split([len(some) for some in rows], 1)
     return [
         features if basis is None else part.unflatten(1, basis.shape[:-1])
         for basis, part in zip(bases, parts, strict=True)

@@ -5,6 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from tada.equations.products import linear
+
+_ROWS_AT_ONCE, _DRAWN_AT_ONCE = 512, 2**17
+"""So many rows of features, and so many drawn logits, stay in a CPU's cache."""
+
 
 @dataclass(frozen=True)
 class KroneckerPosterior:
@@ -28,11 +33,14 @@ class KroneckerPosterior:
 
     def variances(self, features: Tensor) -> Tensor:
         """``(samples, classes)``: the variance of the logits along each class eigenvector."""
-        inside = (features @ self.feature_basis).square()
-        outside = (features.square().sum(1) - inside.sum(1)).clamp(min=0)
-        energies = torch.column_stack([inside, outside, torch.ones_like(outside)])
-        values = torch.cat([self.feature_values, self.rest.reshape(1), outside.new_ones(1)])
-        return energies @ (values.outer(self.class_values) + self.prior_precision).reciprocal()
+        values = torch.cat([self.feature_values, self.rest.reshape(1), features.new_ones(1)])
+        along = (values.outer(self.class_values) + self.prior_precision).reciprocal()
+        parts = []
+        for some in features.split(_ROWS_AT_ONCE):
+            inside = linear(some, self.feature_basis.T).square()
+            outside = (some.square().sum(1) - inside.sum(1)).clamp(min=0)
+            parts.append(inside @ along[:-2] + outside.outer(along[-2]) + along[-1])
+        return torch.cat(parts)
 
 
 def low_rank(factor: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -85,9 +93,15 @@ def predictive_mean(
     Args:
         noise: ``(draws, classes)``, standard normal.
     """
-    spread = posterior.variances(features).sqrt()
-    draws = logits + (noise[:, None] * spread) @ posterior.class_basis.T
-    return (draws / temperature).softmax(2).mean(0)
+    spreads = posterior.variances(features).sqrt().T / temperature
+    directions = noise[:, None] * posterior.class_basis
+    size = max(64, _DRAWN_AT_ONCE // noise.numel() if logits.is_cpu else len(logits))
+    parts = zip(
+        spreads.split(size, 1), (logits.T / temperature).contiguous().split(size, 1), strict=True
+    )
+    # (draws, classes, samples): softmax is vectorised over the samples, as classes are too few.
+    means = [(directions @ spread).add_(centre).softmax(1).mean(0) for spread, centre in parts]
+    return torch.cat(means, 1).T
 
 
 def probit(logits: Tensor, variances: Tensor) -> Tensor:

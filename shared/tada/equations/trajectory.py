@@ -63,15 +63,16 @@ def discrepancy(reference: Moments, observed: Moments) -> Tensor:
     Each is divided by the size of what it compares, without gradient, so that one weight serves
     every backbone and every rank.
     """
-    mean_gap = (observed.mean - reference.mean).square().sum(1)
-    variance_gap = (observed.variance - reference.variance).square().sum(1)
-    mean_size = sum((m.mean.square() + m.variance).sum(1) for m in (reference, observed))
-    variance_size = sum(m.variance.square().sum(1) for m in (reference, observed))
-    return mean_gap / _fixed(mean_size) + variance_gap / _fixed(variance_size)
+    wanted, found = torch.stack(reference), torch.stack(observed)
+    with torch.no_grad():
+        sizes = wanted.square() + found.square()
+        sizes[0] += reference.variance + observed.variance
+        sizes = _fixed(sizes.sum(2, keepdim=True))
+    return ((found - wanted).square() / sizes).sum((0, 2))
 
 
-def _fixed(size: Tensor | int) -> Tensor:
-    return torch.as_tensor(size).detach().clamp(min=1e-12)
+def _fixed(size: Tensor) -> Tensor:
+    return size.detach().clamp(min=1e-12)
 
 
 def source_loss(posterior: KroneckerPosterior, weight: Tensor, bias: Tensor) -> Tensor:
