@@ -30,7 +30,7 @@ from tada.data import read_samples
 from tada.federation.updates import aggregate
 from tada.package.file import Package
 from tada.tasks.nuclei.metrics import Matches
-from tada.tasks.nuclei.model import segmenter_of
+from tada.tasks.nuclei.model import frozen_network
 from tada.tasks.preparing import prepare
 from tada_sim.folders import source_samples
 from tada_sim.run import simulate
@@ -159,7 +159,7 @@ def direct(
 @contextmanager
 def remembered(package: Package) -> Iterator[Package]:
     """The network is frozen, so methods in a row can share its passes. That takes gigabytes."""
-    body: Any = segmenter_of(package, "auto").body
+    body: Any = frozen_network(package, "auto").body
     forward, seen = body.forward, {}
 
     def remembering(pixels: Tensor) -> Any:

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from tada.adaptation.task import task_for
 from tada.data.copies import real_paths
+from tada.data.forgotten import forget_patient, forgotten_images
 from tada.data.kinds import CONTACT_SHEET
-from tada.data.loading import UnreadableImage, content_key
+from tada.data.loading import content_key
 from tada.data.reading import read_rows, with_tiles
-from tada.data.sample import Row, Sample
-from tada.data.tables.edits import LABELS, drop_rows, forget_patient, forgotten_images
+from tada.data.sample import Row, Sample, UnreadableImage
+from tada.data.tables.edits import LABELS, drop_rows
 from tada.data.tables.locator import Locator
 from tada.data.tables.rows import locator_of, with_part
 from tada.data.taxonomy import class_key
@@ -74,8 +75,10 @@ def forget(folder: Path, config: SiteConfig, patient: str) -> Forgotten:
             continue
         if "-patients" in table.stem or "-bags" in table.stem:
             drop_rows(table, lambda name: class_key(name) in keys, key="patient")
+        elif "-slides" in table.stem:
+            drop_rows(table, is_theirs)
         else:
-            predictions += drop_rows(table, is_theirs) * ("-slides" not in table.stem)
+            predictions += drop_rows(table, is_theirs)
     return Forgotten([row.place for row in rows], entries, labels, predictions, unreadable)
 
 
@@ -107,8 +110,7 @@ def _rows_of_file(rows: list[Row], typed: str, config: SiteConfig) -> list[Row]:
     """The rows of the image at a path that is absolute, or starts here or where the data is."""
     if not typed:
         return []
-    root = config.images or (config.data if config.data.is_dir() else config.data.parent)
-    meant = [Locator(root, search=False).find(typed, "forget"), Path(typed).absolute()]
+    meant = [Locator(config.root, search=False).find(typed, "forget"), Path(typed).absolute()]
     names, files = {path.name for path in meant}, set(map(os.path.realpath, meant))
     found = [
         row

@@ -49,19 +49,19 @@ def lay_out(scenario: Scenario, out: Path) -> tuple[CoordinatorConfig, list[Path
     authority = Authority.generate()
     authority.save(folder)
     sign_package(authority, folder / PACKAGE, package.digest)
-    _forget(folder, "state", "sites.json", MODEL)
-    _forget(out, "results.json", "report.html")
+    _remove(folder, "state", "sites.json", MODEL)
+    _remove(out, "results.json", "report.html")
     configs = []
     for site in _site_settings(scenario, package, out):
         home = out / SITES / site.name
-        _forget(home, "state", LEDGER, Models(home).current, SHARED_PATH)
+        _remove(home, "state", LEDGER, Models(home).current, SHARED_PATH)
         identity = authority.new_site(site.name)
         identity.save(home)
         Registry(folder).enroll(identity.member)
         configs.append(home / "config.yaml")
         write_whole(configs[-1], _site_config(scenario, site, cache))
-    own = {"classes": scenario.classes, "privacy": scenario.privacy, "tracking": scenario.tracking}
-    return CoordinatorConfig.model_construct(**dict(scenario.recipe()), **own), configs
+    config = CoordinatorConfig(classes=scenario.classes, privacy=scenario.privacy)
+    return config.model_copy(update=dict(scenario.recipe(), tracking=scenario.tracking)), configs
 
 
 def source_samples(scenario: Scenario) -> list[Sample] | None:
@@ -134,7 +134,7 @@ def _site_config(scenario: Scenario, site: SiteSettings, cache: Path) -> str:
     return yaml.safe_dump(config | {"privacy": privacy}, sort_keys=False, allow_unicode=True)
 
 
-def _forget(folder: Path, *names: str | Path) -> None:
+def _remove(folder: Path, *names: str | Path) -> None:
     for path in (folder / name for name in names):
         if path.is_dir():
             rmtree(path)

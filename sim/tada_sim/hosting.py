@@ -13,7 +13,7 @@ from tada_client.site.folder import Site
 from tada_sim.grid import Node
 
 ALWAYS_KEPT = 8
-"""So few sites fill the memory only if they are large, and then slow to set up again."""
+"""The first sites always keep their learners. If so few fill the memory, rebuilding is slow."""
 
 
 def node(site: Site) -> Node:
@@ -32,7 +32,7 @@ def node(site: Site) -> Node:
 
 
 class Host:
-    """Has a site give up its learner when it has taken the process beyond ``memory`` gigabytes.
+    """Drops a site's learner if it has taken the process beyond ``memory`` gigabytes.
 
     The site makes it again from the feature cache, and an update does not depend on when.
     """
@@ -52,7 +52,7 @@ class Host:
             before = self._gigabytes()
             reply = app(message, context)
             if self._gigabytes() > max(before, self._memory):
-                site.rest()
+                site.drop_learner()
                 self._tell()
             return reply
 

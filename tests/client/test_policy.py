@@ -12,7 +12,8 @@ from tada.federation.privacy.settings import Privacy
 from tada.runtime.errors import TadaError
 from tada.scores.predictions import Predictions
 from tada_client.outgoing.ledger import Ledger, read_ledger
-from tada_client.outgoing.policy import Declining, Outgoing, Policy, check_private_classes, release
+from tada_client.outgoing.policy import Declining, Policy, check_private_classes
+from tada_client.outgoing.release import Outgoing, release
 
 CLASSES = ("common", "rare", "secret")
 

@@ -11,7 +11,8 @@ from pydicom import Dataset, uid
 from sample_files import write_dicom
 
 from tada.data import DataSettings, Sample, read_samples
-from tada.data.loading import UnreadableImage, load_image
+from tada.data.loading import load_image
+from tada.data.sample import UnreadableImage
 
 GREY = np.arange(256, dtype=np.uint8).reshape(16, 16)
 RGB = np.stack([GREY, GREY[::-1], 255 - GREY], axis=-1)

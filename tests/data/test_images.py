@@ -10,7 +10,8 @@ from sample_files import write_dicom
 
 from tada.data import DataSettings, Sample, read_samples
 from tada.data.bit_depth import recorded_levels
-from tada.data.loading import UnreadableImage, content_key, load_image
+from tada.data.loading import content_key, load_image
+from tada.data.sample import UnreadableImage
 from tada.encoders import cache
 from tada.runtime.files import digest_of
 

@@ -6,8 +6,8 @@ import tifffile
 from sample_files import PINK, PURPLE, box, damage, write_annotations, write_pictures, write_slide
 
 from tada.data import DataSettings, Scale, read_samples
-from tada.data.loading import UnreadableImage, content_key, load_image
-from tada.data.sample import Tile
+from tada.data.loading import content_key, load_image
+from tada.data.sample import Tile, UnreadableImage
 from tada.data.slides.annotations import read_annotations
 from tada.data.slides.pyramid import Pyramid
 from tada.data.slides.slide import open_slide

@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 from sample_files import write_pictures
 
 from tada.data import DataSettings, read_samples
+from tada.data.forgotten import forget_patient
 from tada.data.labels import near_miss
 from tada.data.reading import read_to_predict
 from tada.data.sample import Scale
 from tada.data.survey import survey
-from tada.data.tables.edits import forget_patient, read_labels, write_labels, write_page_classes
+from tada.data.tables.edits import read_labels, write_labels, write_page_classes
 from tada.data.tables.rows import cells_of
 from tada.data.tables.spreadsheet import as_typed, write_csv
 from tada.runtime.errors import TadaError

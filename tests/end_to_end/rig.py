@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, Message, RecordDict
+from flwr.app import Message, RecordDict
 
 from tada.federation import messages as m
 from tada.federation.wire import RECORD, decode, encode
@@ -12,6 +12,7 @@ from tada_client.rounds.app import client_app
 from tada_client.site.folder import Site
 from tada_server.rounds.app import server_app
 from tada_server.rounds.checkpoint import Checkpoint
+from tada_server.rounds.sites import content_of
 from tada_sim.folders import COORDINATOR, SITES, lay_out
 from tada_sim.grid import LocalGrid
 from tada_sim.scenario import load_scenario
@@ -96,4 +97,4 @@ def _data(message: Message) -> bytes:
 
 def _content(message: m.Message | bytes) -> RecordDict:
     data = message if isinstance(message, bytes) else encode(message)
-    return RecordDict({RECORD: ArrayRecord({RECORD: Array("uint8", (len(data),), "bytes", data)})})
+    return content_of(data)

@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from matplotlib import get_data_path
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from tada.data import DataSettings, Sample, Scale
 from tada.data.bit_depth import spread
@@ -24,7 +23,7 @@ from tada.runtime.errors import TadaError
 from tada.runtime.files import replacing
 from tada.runtime.wording import counted
 from tada.tasks.nuclei.fields import load_field
-from tada.tasks.nuclei.overlay import colours, outlined
+from tada.tasks.nuclei.overlay import colours, font_of, outlined
 
 USUAL_SCALE = Scale(224, 0.5)
 """What slides are tiled at until the site has a package."""
@@ -77,7 +76,7 @@ def write_contact_sheet(
 
 def _examples(samples: Sequence[Sample], label: str, scale: Scale) -> Image.Image:
     strip = Image.new("RGB", (_WIDTH, _SIDE + _LINE), "white")
-    draw, font = ImageDraw.Draw(strip), _font(11)
+    draw, font = ImageDraw.Draw(strip), font_of(11)
     for column, sample in enumerate(samples):
         left, name = _GAP + column * (_SIDE + _GAP), sample.name
         try:
@@ -141,7 +140,7 @@ def _overview(sample: Sample, tiles: Sequence[Sample]) -> Iterator[Image.Image]:
         )
         counts[tile.label or _NO_LABEL] += 1
     strip = Image.new("RGB", (_WIDTH, height + _LINE + _GAP), "white")
-    draw, font, left = ImageDraw.Draw(strip), _font(13), _GAP
+    draw, font, left = ImageDraw.Draw(strip), font_of(13), _GAP
     for place, picture in ((_GAP, plain), (2 * _GAP + width, Image.blend(plain, marks, 0.55))):
         strip.paste(picture, (place, 0))
         draw.rectangle((place - 1, 0, place + width, height), outline="lightgrey")
@@ -156,9 +155,5 @@ def _overview(sample: Sample, tiles: Sequence[Sample]) -> Iterator[Image.Image]:
 
 def _heading(text: str, colour: str = "black") -> Image.Image:
     strip = Image.new("RGB", (_WIDTH, _LINE + _GAP), "white")
-    ImageDraw.Draw(strip).text((_GAP, _GAP), text, colour, _font(15))
+    ImageDraw.Draw(strip).text((_GAP, _GAP), text, colour, font_of(15))
     return strip
-
-
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(Path(get_data_path()) / "fonts/ttf/DejaVuSans.ttf", size)

@@ -52,7 +52,7 @@ def adapt(
         if shared and shared.package == source.digest:
             console.print("Starting from the federation's last shared model.")
             learner = site.learner(source, shared.recipe, shared.state.classes)
-            made = site.conclude(learner, source, shared.recipe, shared.state)
+            made = site.conclude(learner, shared.state)
         else:
             values = {"task": source.info.task, **given}
             recipe = validate(Recipe, values, overrides or (), place="tada-client adapt")

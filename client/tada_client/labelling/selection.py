@@ -21,14 +21,14 @@ NOISE = 0.3
 BIAS = 0.1
 SHARPNESS = 10
 ENOUGH_LABELS = 5
-SCARCE_DOUBT = 0.3
-"""A class stays in doubt until it has enough labels to be held out by the guard, and shared."""
+FEW_LABELS_BONUS = 0.3
+"""Added to a class's uncertainty until it has enough labels for the guard, and to be shared."""
 
 GROUP_SIZE = 12
 SMALLEST_GROUP = 3
 MOST_CLUSTERS = 40
-MODEL_SAY = 0.1
-"""Distance from the labelled images tells a new class far better than the model's doubt does."""
+UNCERTAINTY_WEIGHT = 0.1
+"""Of the model's uncertainty, against distance from the labels, which finds new classes better."""
 
 
 class Rows(Protocol):
@@ -38,7 +38,7 @@ class Rows(Protocol):
 
 
 class Selector:
-    """Suggests the image whose label would remove the most doubt about all the others.
+    """Suggests the image whose label would most reduce the uncertainty about all the others.
 
     The images form a Gaussian process, whose covariance is their cosine under the site's metric.
     A label lowers the variance of the images like it, and can do so only once, which gives
@@ -68,7 +68,7 @@ class Selector:
         unit = normalize(geometry.ridge.whitened.numpy())
         self._pool, self._kernel = pool, unit @ unit.T
         self._clusters = _clusters(unit)
-        self._model_doubt = 1 + predictions.uncertainty[pool]
+        self._uncertainty = 1 + predictions.uncertainty[pool]
 
     def best(self, labels: Mapping[int, str], skipped: Collection[int] = ()) -> int | None:
         """The next image to label, if any is left. Images like a skipped one are put off."""
@@ -76,7 +76,7 @@ class Selector:
         if seen.all():
             return None
         covariance = self._covariance_given(seen)
-        weights = (self._model_doubt * self._need(labels)).astype(covariance.dtype)
+        weights = (self._uncertainty * self._need(labels)).astype(covariance.dtype)
         gain = covariance**2 @ weights / (covariance.diagonal() + NOISE)
         return int(self._pool[~seen][gain[~seen].argmax()])
 
@@ -88,7 +88,7 @@ class Selector:
         """
         seen = np.isin(self._pool, [*labels, *skipped])
         nearest = self._kernel[:, np.isin(self._pool, list(labels))].max(axis=1, initial=-1)
-        fit = nearest - MODEL_SAY * self._model_doubt
+        fit = nearest - UNCERTAINTY_WEIGHT * self._uncertainty
         cores = [(seen[each].sum(), each[~seen[each]][:GROUP_SIZE]) for each in self._clusters]
         cores = [(answers, core) for answers, core in cores if len(core) >= SMALLEST_GROUP]
         cores.sort(key=lambda pair: (pair[0], fit[pair[1]].mean()))
@@ -100,7 +100,7 @@ class Selector:
         return kernel - kernel[:, seen] @ np.linalg.solve(among, kernel[seen])
 
     def _need(self, labels: Mapping[int, str]) -> np.ndarray:
-        """Doubt times rarity of class, by a ridge classifier on the labels so far."""
+        """Uncertainty times rarity of class, by a ridge classifier on the labels so far."""
         rows = np.flatnonzero(np.isin(self._pool, list(labels)))
         names = [labels[image] for image in self._pool[rows]]
         _, classes, counts = np.unique(names, return_inverse=True, return_counts=True)
@@ -111,7 +111,7 @@ class Selector:
         scores = kernel @ np.linalg.solve(kernel[rows] + noise, np.eye(len(counts))[classes])
         beliefs = softmax(SHARPNESS * scores, axis=1)
         second, first = np.sort(beliefs, axis=1)[:, -2:].T
-        doubt = (1 - first + second)[:, None] + SCARCE_DOUBT * (counts < ENOUGH_LABELS)
+        doubt = (1 - first + second)[:, None] + FEW_LABELS_BONUS * (counts < ENOUGH_LABELS)
         return (doubt * beliefs) @ (1 / counts)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock
 
 from tada.data import DataSettings, Sample
+from tada.data.forgotten import forgotten_patients
 from tada.data.labels import UNDECIDED, is_placeholder, near_miss
 from tada.data.limits import MAX_CLASSES, MAX_LABEL_LENGTH
 from tada.data.tables import edits
@@ -161,7 +162,7 @@ class Store:
         if now != change.was:
             state = f'is now "{now}"' if now else "now has no label"
             raise Outdated(f"Not saved: {sample.name} {state}, from another tab or sitting.")
-        if edits.forgotten(self._site)(sample.patient):
+        if forgotten_patients(self._site)(sample.patient):
             raise TadaError(f"{sample.name} is of a patient who has been forgotten. Skip it.")
         if not change.label and change.image in self._in_table:
             raise TadaError(f"{sample.name} has a label in your own table. Remove it there.")

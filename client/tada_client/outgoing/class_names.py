@@ -31,7 +31,9 @@ def unlisted_notice(
     keys = set(map(class_key, settled))
     labels = {label for sample in samples if sample.split == "train" for label in sample.labels}
     if names := [label for label in labels if class_key(label) not in keys]:
-        unless = ", unless the source model or the coordinator names them" * (allowed is None)
+        unless = (
+            ", unless the source model or the coordinator names them" if allowed is None else ""
+        )
         yield (
             f"These labels stay at this site and train only its own model{unless}: "
             f"{_some(names)}. To share one that is a class, and no patient's name or number, add "
@@ -51,14 +53,17 @@ def sharing_notice(config: SiteSettings, shared: Collection[str] | None = None) 
 def bare_row_notice(names: Collection[str], *, certain: bool) -> Iterator[str]:
     """That masking does nothing for the row of a class that only this site labels."""
     if names:
-        cause = "No other site has named" if certain else "If no other site labels"
+        some = _some(names)
+        cause = (
+            f"No other site has named {some}, so" if certain else f"If no other site labels {some},"
+        )
         yield (
-            f"{cause} {_some(names)}, {'so ' * certain}masking cannot hide this site's part of "
-            "such a class: the coordinator and the other sites get a weighted sum of its images' "
-            "features. To keep a class at home, list it under `privacy.private_classes`."
+            f"{cause} masking cannot hide this site's part of such a class: the coordinator and "
+            "the other sites get a weighted sum of its images' features. To keep a class at home, "
+            "list it under `privacy.private_classes`."
         )
 
 
 def _some(names: Collection[str]) -> str:
     shown = ", ".join(f'"{one_line(name)}"' for name in sorted(names)[:SHOWN])
-    return shown + f" and {len(names) - SHOWN:,} more" * (len(names) > SHOWN)
+    return f"{shown} and {len(names) - SHOWN:,} more" if len(names) > SHOWN else shown

@@ -75,9 +75,8 @@ class Ledger:
         fields = _ENTRY_FORMAT.stamp({**entry.model_dump(), "hash": entry.hash})
         line = json.dumps(fields, ensure_ascii=False).encode() + b"\n"
         with (self._folder / LEDGER).open("ab") as file:
-            file.truncate(
-                self._size
-            )  # Drops a line that a crash cut short; its message never left.
+            # Drop a line that a crash cut short. Its message never left.
+            file.truncate(self._size)
             file.write(line)
             file.flush()
             os.fsync(file.fileno())

@@ -1,7 +1,6 @@
 """Choosing a site's operating point, and saying how far it can be trusted."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.stats import binomtest
@@ -14,12 +13,10 @@ from tada.scores.destination import list_unreadable
 from tada.scores.operating_point import OperatingPoint, choose
 from tada.scores.predictions import Predictions
 from tada.tasks.classification.inference import predict_samples
-
-if TYPE_CHECKING:
-    from tada.tasks.classification.model import Classifier
+from tada.tasks.classification.model import Classifier
 
 
-def positive_classes(model: "Classifier", names: Sequence[str]) -> tuple[str, ...]:
+def positive_classes(model: Classifier, names: Sequence[str]) -> tuple[str, ...]:
     """The model's classes that ``names`` mean. A split source class means all its parts."""
     meant = np.zeros(len(model.classes), bool)
     for name in names:
@@ -30,7 +27,7 @@ def positive_classes(model: "Classifier", names: Sequence[str]) -> tuple[str, ..
     return tuple(name for name, chosen in zip(model.classes, meant, strict=True) if chosen)
 
 
-def readable(model: "Classifier", samples: Sequence[Sample]) -> tuple[list[Sample], Predictions]:
+def readable(model: Classifier, samples: Sequence[Sample]) -> tuple[list[Sample], Predictions]:
     """The samples that can be read, and their predictions."""
     predictions, unreadable = predict_samples(model, samples)
     list_unreadable(unreadable)
@@ -39,7 +36,7 @@ def readable(model: "Classifier", samples: Sequence[Sample]) -> tuple[list[Sampl
 
 
 def calibrate(
-    model: "Classifier",
+    model: Classifier,
     samples: Sequence[Sample],
     predictions: Predictions,
     classes: tuple[str, ...],
@@ -49,7 +46,7 @@ def calibrate(
     cases, controls = _sides(model, samples, classes)
     patients = np.array([samples[row].patient for row in cases])
     if (count := len(set(patients))) < (needed := patients_needed(1 - sensitivity)):
-        most = f", which supports {count * 100 // (count + 1)}% at most" * bool(count)
+        most = f", which supports {count * 100 // (count + 1)}% at most" if count else ""
         raise TadaError(
             f"--sensitivity {sensitivity:g} needs labelled images of {' or '.join(classes)} from "
             f"at least {needed:,} patients. There are {count:,}{most}. Label more, give a larger "
@@ -61,7 +58,7 @@ def calibrate(
     return point
 
 
-def assess(model: "Classifier", samples: Sequence[Sample], point: OperatingPoint) -> None:
+def assess(model: Classifier, samples: Sequence[Sample], point: OperatingPoint) -> None:
     """Print how the threshold does on the labelled test rows."""
     if test := [sample for sample in samples if sample.is_scored]:
         test, predictions = readable(model, test)
@@ -70,7 +67,7 @@ def assess(model: "Classifier", samples: Sequence[Sample], point: OperatingPoint
 
 
 def _sides(
-    model: "Classifier", samples: Sequence[Sample], classes: tuple[str, ...]
+    model: Classifier, samples: Sequence[Sample], classes: tuple[str, ...]
 ) -> tuple[list[int], list[int]]:
     """The rows of the cases, and of the others. A label that allows both is in neither."""
     sides = {}

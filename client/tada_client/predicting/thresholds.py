@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,12 +16,10 @@ from tada.scores.conformal import PredictionSets, patients_needed
 from tada.scores.metrics import positions
 from tada.scores.operating_point import OperatingPoint
 from tada.scores.predictions import Predictions
+from tada.tasks.classification.model import Classifier
 from tada_client.config import SiteConfig
 from tada_client.predicting.sensitivity import assess, calibrate, positive_classes, readable
 from tada_client.site.other_data import is_own, own_samples, read_for, unlearned
-
-if TYPE_CHECKING:
-    from tada.tasks.classification.model import Classifier
 
 
 @dataclass(frozen=True)
@@ -57,7 +54,7 @@ class Targets:
         if self.calibration and self.sensitivity is None and self.error is None:
             raise TadaError("--calibration needs --sensitivity or --error.")
 
-    def thresholds(self, model: "Classifier", config: SiteConfig, folder: Path) -> Thresholds:
+    def thresholds(self, model: Classifier, config: SiteConfig, folder: Path) -> Thresholds:
         """Calibrate the model, and print how it does."""
         classes = positive_classes(model, self.positive) if self.positive else ()
         if self.sensitivity is None and self.error is None:

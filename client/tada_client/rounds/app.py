@@ -1,4 +1,4 @@
-"""The site's Flower ClientApp. Every reply is the output of ``policy.release``."""
+"""The site's Flower ClientApp. Every reply is the output of ``release``."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from flwr.clientapp import ClientApp
 from tada.federation import messages as m
 from tada.federation.wire import RECORD, OtherRelease, decode
 from tada_client.outgoing.ledger import Ledger
-from tada_client.outgoing.policy import Outgoing, release
+from tada_client.outgoing.release import Outgoing, release
 from tada_client.rounds.participant import Fault, Participant
 from tada_client.site.folder import Site
 from tada_client.site.outcome import write_report

@@ -16,7 +16,8 @@ from tada.federation.trust.signature import check_package
 from tada.package.file import Package
 from tada.runtime.errors import TadaError
 from tada.runtime.files import write_whole
-from tada_client.outgoing.policy import Declining, Outgoing
+from tada_client.outgoing.policy import Declining
+from tada_client.outgoing.release import Outgoing
 from tada_client.rounds import peers
 from tada_client.rounds.membership import Membership, ask_for_consent
 from tada_client.rounds.summation import Summation
@@ -39,7 +40,7 @@ class Participant:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._identity = Identity.load(site.folder)
-        self._memory = Membership.load(site.folder)
+        self._membership = Membership.load(site.folder)
         self._sum: Summation | None = None
         self._last_step: tuple[Summation, m.Request, Outgoing] | None = None
         self._awaited: tuple[str, m.Cause] | None = None
@@ -47,7 +48,7 @@ class Participant:
     @property
     def privacy(self) -> Privacy:
         """The site's own policy, as the run's plan tightens it."""
-        own, plan = self._site.config.privacy, self._memory.plan
+        own, plan = self._site.config.privacy, self._membership.plan
         return own.tightened(plan.privacy) if plan else own
 
     def answer(self, request: m.Request) -> Outgoing:
@@ -61,7 +62,7 @@ class Participant:
             log.info("This site takes no part: %s.", m.REASONS[reason])
         self._sum = None
         round = request.round if isinstance(request, m.Round) else None
-        plan = self._memory.plan
+        plan = self._membership.plan
         final = bool(round and plan and round > plan.recipe.rounds)
         return Outgoing(m.Declined(reason=reason), round, final=final)
 
@@ -83,7 +84,9 @@ class Participant:
             case m.Finish() | m.FinishAlone():
                 self._finish(request)
             case m.Close():
-                self._remember(closed=True, again=self._memory.again and self._memory.closed)
+                self._remember(
+                    closed=True, again=self._membership.again and self._membership.closed
+                )
             case _ if self._sum is None:
                 raise Declining("interrupted")
             case _:
@@ -91,30 +94,30 @@ class Participant:
         return Outgoing(m.Done())
 
     def _missing(self, request: m.Request) -> m.Supply | None:
-        plan = self._memory.plan
+        plan = self._membership.plan
         if plan is None or plan.run != request.run:
             return "plan"
         if isinstance(request, m.PackageFile):
             return None
         if not self._site.package_path(plan.package).exists():
             return "package"
-        if isinstance(request, m.Round) and self._memory.terms is None:
+        if isinstance(request, m.Round) and self._membership.terms is None:
             return "terms"
-        if isinstance(request, m.Close) and not self._memory.finished:
+        if isinstance(request, m.Close) and not self._membership.finished:
             return "model"
         return None
 
     def _pin(self, plan: m.Plan) -> Outgoing:
-        memory, authority = self._memory, self._identity.authority
-        if memory.plan and memory.plan.run == plan.run:
-            if memory.plan != plan:
+        membership, authority = self._membership, self._identity.authority
+        if membership.plan and membership.plan.run == plan.run:
+            if membership.plan != plan:
                 raise Unsafe("the plan changed during the run")
             return Outgoing(m.Done())
         with _reported_as("package"):
             check_package(authority, plan.package, plan.signature)
         folder, roster = self._site.folder, Roster.from_pems(plan.roster, authority)
         approved = peers.pin(folder, roster, authority)
-        if not memory.may_join(folder):
+        if not membership.may_join(folder):
             return self._wait(plan, "run", ask_for_consent(self._site.path))
         if not approved:
             command = shlex.join(["tada-client", "roster", "--site", str(self._site.path)])
@@ -127,9 +130,9 @@ class Participant:
             )
         log.info("Joined a run with %s. Roster %s.", ", ".join(roster), roster.fingerprint)
         clear_rounds(folder)
-        further_runs = memory.further_runs + memory.needs_consent
-        self._memory, self._sum = Membership(plan=plan, further_runs=further_runs), None
-        self._memory.save(folder)
+        further_runs = membership.further_runs + membership.needs_consent
+        self._membership, self._sum = Membership(plan=plan, further_runs=further_runs), None
+        self._membership.save(folder)
         if len(roster) == 2 and plan.recipe.federates:
             log.info("%s", pilot.HOW if self.privacy.min_sites > 2 else pilot.COST)
         vars(self).pop("_training", None)
@@ -167,7 +170,7 @@ class Participant:
             request,
             contribution,
             folder=self._site.folder,
-            memory=self._memory,
+            membership=self._membership,
             privacy=self.privacy,
             identity=self._identity,
             roster=self._roster,
@@ -181,7 +184,7 @@ class Participant:
         return self._last_step[2]
 
     def _finish(self, request: m.Finish | m.FinishAlone) -> None:
-        if self._memory.finished:
+        if self._membership.finished:
             return
         if isinstance(request, m.Finish):
             self._agree(request.terms)
@@ -198,21 +201,21 @@ class Participant:
             raise Declining("peers")
 
     def _agree(self, terms: m.Terms) -> None:
-        if self._memory.terms is None:
+        if self._membership.terms is None:
             self._training.announce(terms)
             self._remember(terms=terms)
-        if terms != self._memory.terms:
+        if terms != self._membership.terms:
             raise Unsafe("the classes or the kind of update changed during the run")
 
     def _remember(self, **changes: object) -> None:
         for name, value in changes.items():
-            setattr(self._memory, name, value)
-        self._memory.save(self._site.folder)
+            setattr(self._membership, name, value)
+        self._membership.save(self._site.folder)
 
     @property
     def _plan(self) -> m.Plan:
-        assert self._memory.plan is not None
-        return self._memory.plan
+        assert self._membership.plan is not None
+        return self._membership.plan
 
     @cached_property
     def _roster(self) -> Roster:

@@ -11,7 +11,8 @@ from tada.federation.trust import Identity, Roster
 from tada.federation.vectors import SCORES, SHARED, OutOfRange, pack, round_layout
 from tada_client.outgoing import budget
 from tada_client.outgoing.contribution import Contribution
-from tada_client.outgoing.policy import Declining, Outgoing
+from tada_client.outgoing.policy import Declining
+from tada_client.outgoing.release import Outgoing
 from tada_client.rounds.membership import Membership
 
 
@@ -22,23 +23,25 @@ class Summation:
         contribution: Contribution,
         *,
         folder: Path,
-        memory: Membership,
+        membership: Membership,
         privacy: Privacy,
         identity: Identity,
         roster: Roster,
     ) -> None:
-        assert memory.plan is not None
+        assert membership.plan is not None
         self._contribution, self._masked = contribution, request.masked
-        self._folder, self._memory, self._privacy = folder, memory, privacy
-        self._final = request.round > memory.plan.recipe.rounds
-        self._shapes = round_layout(request.state, final=self._final, task=memory.plan.recipe.task)
+        self._folder, self._membership, self._privacy = folder, membership, privacy
+        self._final = request.round > membership.plan.recipe.rounds
+        self._shapes = round_layout(
+            request.state, final=self._final, task=membership.plan.recipe.task
+        )
         self._arrays = dict(contribution.screened.arrays)
         try:
             pack(self._arrays, self._shapes)
         except OutOfRange:
             raise Declining("values") from None
         scored = self._has_scores() and privacy.scores == "summed"
-        context = round_context(memory.plan, request)
+        context = round_context(membership.plan, request)
         self._name = identity.name
         self._masker = Masker(
             identity,
@@ -76,9 +79,9 @@ class Summation:
 
     def _vector(self, vector: np.ndarray, withheld: tuple[str, ...] = ()) -> Outgoing:
         part = self._contribution
-        if self._memory.sent < part.round:
-            self._memory.contributed, self._memory.sent = True, part.round
-            self._memory.save(self._folder)
+        if self._membership.sent < part.round:
+            self._membership.contributed, self._membership.sent = True, part.round
+            self._membership.save(self._folder)
         if part.multiplier is not None:
             budget.charge(self._folder, part.digest, part.multiplier)
         singly = self._privacy.scores == "per-site" and SHARED in self._arrays
@@ -93,10 +96,10 @@ class Summation:
         subjects = [f"round {self._contribution.round}"]
         if any(not name.startswith(SCORES) for name in self._arrays):
             subjects.append(f"model {self._contribution.state}")
-        if any(set(self._memory.sums.get(key, sites)) != set(sites) for key in subjects):
+        if any(set(self._membership.sums.get(key, sites)) != set(sites) for key in subjects):
             raise Declining("repeat")
-        self._memory.sums |= dict.fromkeys(subjects, sites)
-        self._memory.save(self._folder)
+        self._membership.sums |= dict.fromkeys(subjects, sites)
+        self._membership.save(self._folder)
         return self._outgoing(m.Confirmation(signature=signature))
 
     def _has_scores(self) -> bool:

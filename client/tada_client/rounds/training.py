@@ -113,7 +113,7 @@ class Training:
         self._site.adapt_alone(self._package, self._recipe, ending)
 
     def _conclude(self, learner: "Learner", state: State, ending: Ending) -> Screened:
-        made = self._site.conclude(learner, self._package, self._recipe, state, ending)
+        made = self._site.conclude(learner, state, ending)
         models = {BEFORE: made.outcome.before, AFTER: made.outcome.after, PREVIOUS: made.previous}
         return self._policy.scores(models, state.classes, self._scoring)
 

@@ -54,7 +54,7 @@ def run(
     key: Path | None,
 ) -> None:
     """Serve until Ctrl-C or SIGTERM. Requests are not logged."""
-    url = f"http{'s' * bool(certificate)}://{address(*listener.getsockname()[:2])}"
+    url = f"{'https' if certificate else 'http'}://{address(*listener.getsockname()[:2])}"
     console.print(f"Serving at {url}, described at {url}/openapi.json")
     console.print(f"The token is in {token}. For example:")
     header = f'"Authorization: Bearer $(cat {shlex.quote(str(token))})"'

@@ -20,8 +20,8 @@ from tada.scores.scoring import Scoring
 NOTICEABLE_DROP, LARGE_DROP = 1, 5
 """Points of the main score. A noticeable drop counts if its 95% interval lies below zero."""
 
-PRICE_OF_NEW_CLASSES = 10
-"""Points of mean sensitivity on the earlier classes that are too much to pay for further ones."""
+DROP_ON_OLD_CLASSES = 10
+"""A model with new classes is refused if the mean sensitivity on the others falls this much."""
 
 FEWEST_IMAGES = 5
 """Fewer images of a class, or nuclei, cannot show that it is lost."""
@@ -69,7 +69,7 @@ class Comparison:
         ]
         if 0 < len(known) < len(tested):
             old, new = np.mean(known, axis=0)
-            if new <= old - PRICE_OF_NEW_CLASSES:
+            if new <= old - DROP_ON_OLD_CLASSES:
                 yield f"Sensitivity on the earlier classes falls from {old:.1f} to {new:.1f}."
 
     def _sensitivities(self, fewest: int = 1) -> dict[str, tuple[float, float]]:
@@ -119,4 +119,5 @@ def _keys(names: Iterable[str]) -> set[str]:
 
 
 def _quoted(names: Sequence[str]) -> str:
-    return f"the class{'es' * (len(names) > 1)} " + ", ".join(f'"{name}"' for name in names)
+    quoted = ", ".join(f'"{name}"' for name in names)
+    return f"the classes {quoted}" if len(names) > 1 else f"the class {quoted}"

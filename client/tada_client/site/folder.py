@@ -17,10 +17,10 @@ from tada.runtime.console import notices
 from tada.runtime.files import replacing
 from tada.runtime.settings import load_settings
 from tada_client.config import SiteConfig
+from tada_client.site.outcome import Conclusion, conclude
 
 if TYPE_CHECKING:
     from tada.adaptation.learner import Learner
-    from tada_client.site.outcome import Conclusion
 
 
 class Site:
@@ -102,44 +102,27 @@ class Site:
             for name in unknown_names(key, names, known):
                 notices.print(f'Warning: `{key}` lists "{name}", which is no class of this model.')
 
-    def rest(self) -> None:
+    def drop_learner(self) -> None:
         """Free the learner's memory. The next call of :meth:`learner` makes it again."""
         self._learner = None
 
     def adapt_alone(
         self, package: Package, recipe: Recipe, ending: Ending | None = None
-    ) -> "Conclusion":
+    ) -> Conclusion:
         """Make the site's model from its own data only, and write its predictions and report."""
         labels = {label for s in self.samples(package) if s.split == "train" for label in s.labels}
         learner = self.learner(package, recipe, package.taxonomy.classes(labels))
-        return self.conclude(learner, package, recipe, None, ending)
+        return self.conclude(learner, None, ending)
 
     def conclude(
-        self,
-        learner: "Learner",
-        package: Package,
-        recipe: Recipe,
-        state: State | None,
-        ending: Ending | None = None,
-    ) -> "Conclusion":
+        self, learner: "Learner", state: State | None, ending: Ending | None = None
+    ) -> Conclusion:
         """Make the site's model from the shared ``state``, and write its predictions and report."""
         from tada_client.site.drift import keep_reference
-        from tada_client.site.outcome import conclude
 
-        done = conclude(
-            self.folder,
-            learner,
-            name=self.name,
-            samples=self.samples(package),
-            package=package,
-            recipe=recipe,
-            device=self.config.device,
-            absent=self.config.absent,
-            shared=state,
-            ending=ending,
-        )
+        done = conclude(self.folder, self.name, learner, state, ending)
         number, model = done.results["model"]["number"], done.outcome.model
-        keep_reference(self.folder, number, model, self.samples(package), self.config.cache)
+        keep_reference(self.folder, number, model, learner.data.samples, self.config.cache)
         return done
 
 

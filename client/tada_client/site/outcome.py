@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,6 @@ from tada.adaptation.task import current_model, scoring_for
 from tada.data import Sample
 from tada.federation.ending import Ending
 from tada.package.file import Package
-from tada.recipe import Recipe
 from tada.report.page import SiteView, write_page
 from tada.report.results import RESULTS, Results, compare, describe_ending, describe_run, scoring_of
 from tada.report.scores import ScoreFolder
@@ -35,8 +34,8 @@ class Conclusion:
     """A finished run at a site.
 
     Attributes:
-        previous: What the site's model from an earlier federated run predicts; at a site that is
-            new to the federation, the source's. A total then never hinges on one site's own past.
+        previous: What the site's model from an earlier federated run predicts. At a site that is
+            new to the federation it is the source's model, and not one that the site adapted alone.
     """
 
     outcome: "Outcome"
@@ -56,17 +55,7 @@ def clear_rounds(folder: Path) -> None:
 
 
 def conclude(
-    folder: Path,
-    learner: "Learner",
-    *,
-    name: str,
-    samples: Sequence[Sample],
-    package: Package,
-    recipe: Recipe,
-    device: str,
-    absent: Collection[str],
-    shared: State | None,
-    ending: Ending | None,
+    folder: Path, name: str, learner: "Learner", shared: State | None, ending: Ending | None
 ) -> Conclusion:
     """Make the site's new model, use it unless the one in use is better, and write the results.
 
@@ -76,6 +65,8 @@ def conclude(
         shared: The federation's model to start from; None to adapt alone.
         ending: How the federated run ended; None if there was none.
     """
+    data = learner.data
+    samples, package, recipe = data.samples, data.package, data.recipe
     outcome, models = learner.finish(shared), Models(folder)
     models.folder.mkdir(parents=True, exist_ok=True)
     outcome.model.save(draft := models.folder / "incoming.safetensors")
@@ -94,20 +85,22 @@ def conclude(
     main_scores = {new.number: compared["after"] and compared["after"][scoring.main]}
     in_use, used, objections, against = new, outcome.after, [], None
     previous = outcome.after if models.in_use() == new else outcome.before
-    if rival := _rival(folder, new, package, device):
+    if rival := _rival(folder, new, package, data.device):
         old, model = rival
         previous = learner.examine(model)
         pair = compare(scoring.answers(samples, previous), after, {}, known, scoring)
         if pair["after"]:
             against = {"model": old.number} | {k: pair[k] for k in ("before", "after", "change")}
             main_scores[old.number] = pair["before"][scoring.main]
-        excused = (*absent, *package.taxonomy.parts)
+        excused = (*data.absent, *package.taxonomy.parts)
         comparison = Comparison(samples, previous, outcome.after, against, scoring, excused)
-        objections = ["It comes from a run that did not complete."] * failed
-        if objections := objections + comparison.objections():
+        objections = comparison.objections()
+        if failed:
+            objections.insert(0, "It comes from a run that did not complete.")
+        if objections:
             in_use, used = old, learner.examine(model, every=True)
 
-    own = record(folder, learner.data, outcome, used, known)
+    own = record(folder, data, outcome, used, known)
     labels = (label for sample in samples for label in sample.labels)
     results = {
         **describe_run("site", name, recipe, package.digest),

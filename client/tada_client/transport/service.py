@@ -39,10 +39,10 @@ def _await_run(config: Path) -> None:
     with link.http:
         while True:
             run = link.persist(link.current_run, between_tries=lambda: None)
-            memory = Membership.load(config.parent)
-            ours = memory.plan is not None and memory.plan.run == run
-            if run and not (ours and memory.closed):
-                if ours or memory.may_join(config.parent):
+            membership = Membership.load(config.parent)
+            ours = membership.plan is not None and membership.plan.run == run
+            if run and not (ours and membership.closed):
+                if ours or membership.may_join(config.parent):
                     return
                 if run != announced:
                     notices.print(ask_for_consent(config))

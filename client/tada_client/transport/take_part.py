@@ -24,13 +24,13 @@ def take_part(config: Path) -> None:
     def is_done() -> bool:
         if site.failure:
             raise site.failure
-        memory = Membership.load(site.folder)
-        return memory.closed and (memory.plan != earlier or is_complete(site.folder))
+        membership = Membership.load(site.folder)
+        return membership.closed and (membership.plan != earlier or is_complete(site.folder))
 
     quieten_flower()
     site = Site(config)
-    memory = Membership.load(site.folder)
-    earlier = memory.plan if memory.closed else None
+    membership = Membership.load(site.folder)
+    earlier = membership.plan if membership.closed else None
     link = Link(site.folder, site.config.connection)
     if link.identity.member.expires_soon:
         _log.warning("This site's %s", renewal_notice(link.identity))

@@ -197,14 +197,11 @@ class Federation:
         summation = Summation(
             self._sites, self._plan, self._roster, request, shapes, quorum, limit, self._commit
         )
-        attempts = 0
-        while True:
-            attempts += 1
+        for attempt in range(1, ATTEMPTS + 1):
             with suppress(Interrupted):
-                total = summation.attempt(
-                    saved.survivors or self._roster, last=attempts == ATTEMPTS
-                )
-                return total, unpack(total.vector, shapes, len(total.sites))
+                total = summation.attempt(saved.survivors or self._roster, last=attempt == ATTEMPTS)
+                break
+        return total, unpack(total.vector, shapes, len(total.sites))
 
     def _commit(self, survivors: tuple[str, ...]) -> None:
         """Sites confirm one set of survivors for a round, so a later attempt must keep to it."""
@@ -246,7 +243,7 @@ class Federation:
             log.warning("%s", pilot.HOW)
         if faulty or self._saved.has_model or (self._folder / MODEL).exists():
             missing = self._describe(faulty or few.declined)
-            self._saved.failure = f"{cause}{f' ({missing})' * bool(missing)}."
+            self._saved.failure = f"{cause} ({missing})." if missing else f"{cause}."
         self._saved.survivors = None
 
     def _finish(self) -> None:

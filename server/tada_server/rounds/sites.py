@@ -12,7 +12,7 @@ from flwr.app import Array, ArrayRecord, Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 
 from tada.federation import messages as m
-from tada.federation.wire import RECORD, Malformed, OtherRelease, decode, encode
+from tada.federation.wire import RECORD, M, Malformed, OtherRelease, decode, encode
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class Sites:
     ) -> None:
         self._grid, self._deadline = grid, deadline
         self._enrolled, self._supply, self._report = enrolled, supply, report
-        self._lost: dict[str, float] = defaultdict(float)
+        self._seconds_absent: dict[str, float] = defaultdict(float)
         self.states: dict[str, str] = {}
 
     def await_online(self, names: Collection[str], count: int) -> None:
@@ -119,10 +119,10 @@ class Sites:
                 stop = min(stop, now + limit)
                 for name, call in list(calls.items()):
                     if call.cause == "roster":
-                        self._lost[name] = math.inf if now > stop else 0
+                        self._seconds_absent[name] = math.inf if now > stop else 0
                     elif call.cause or name not in online:
-                        self._lost[name] += elapsed
-                    if self._lost[name] > self._deadline:
+                        self._seconds_absent[name] += elapsed
+                    if self._seconds_absent[name] > self._deadline:
                         del calls[name]
             if shown != self.states:
                 shown = dict(self.states)
@@ -163,10 +163,10 @@ class Sites:
             enrolled = self._enrolled()
             for name, call in list(calls.items()):
                 working = name in online and now >= call.retry_at
-                self._lost[name] += 0 if working else elapsed
+                self._seconds_absent[name] += 0 if working else elapsed
                 if name not in enrolled:
                     self._give_up(name, calls, "revoked")
-                elif not working and self._lost[name] > deadline:
+                elif not working and self._seconds_absent[name] > deadline:
                     self._give_up(name, calls, self.states[name] if call.retry_at else "silent")
                 elif now > stop:
                     self._give_up(name, calls, "too slow for this round")
@@ -216,7 +216,7 @@ class Sites:
         """Act on a reply. Returns whether the site is done with this request."""
         call.pending, call.retry_at, call.cause = None, 0, None
         try:
-            reply = _reply(message, name)
+            reply = message_in(message, m.Reply, name)
         except OtherRelease as error:
             return self._retry(name, call, str(error).rstrip("."))
         except Malformed:
@@ -243,7 +243,7 @@ class Sites:
             case _:
                 self._note(name, "sent a malformed or oversized reply, which was refused")
                 return True
-        self._lost[name] = 0
+        self._seconds_absent[name] = 0
         return True
 
     def _retry(self, name: str, call: _Call, state: str) -> bool:
@@ -269,13 +269,14 @@ def content_of(data: bytes) -> RecordDict:
     return RecordDict({RECORD: ArrayRecord({RECORD: Array("uint8", (len(data),), "bytes", data)})})
 
 
-def _message(data: bytes, node: int) -> Message:
-    return Message(content_of(data), node, MessageType.QUERY, ttl=MESSAGE_TTL)
-
-
-def _reply(message: Message, name: str) -> m.Reply:
+def message_in(message: Message, kind: type[M], sender: str) -> M:
+    """The TADA message that Flower's ``message`` carries."""
     try:
         data = message.content.array_records[RECORD][RECORD].data
     except (KeyError, ValueError) as error:
-        raise Malformed(name) from error
-    return decode(data, m.Reply, name)
+        raise Malformed(sender) from error
+    return decode(data, kind, sender)
+
+
+def _message(data: bytes, node: int) -> Message:
+    return Message(content_of(data), node, MessageType.QUERY, ttl=MESSAGE_TTL)

@@ -57,7 +57,7 @@ def coordinate(folder: Path, health_address: str, overrides: Sequence[str]) -> N
             # After a failure that a restart can mend, the sites are left waiting for it.
             if (status := read_status(folder)) and status.over:
                 loop.call_soon_threadsafe(gateway.dismiss)
-                superlink.wait_until_deserted(FAREWELL_SECONDS)
+                superlink.wait_until_sites_left(FAREWELL_SECONDS)
     for line in describe_total(RESULTS.read_json(folder / "results.json")):
         _log.info("%s", line)
     _log.info("%s Its results are in %s.", status and status.summary, folder)

@@ -30,7 +30,7 @@ _MAX_REQUEST_BYTES = 4_000_000
 _log = logging.getLogger(__name__)
 
 
-class _Answer(Exception):
+class _EarlyResponse(Exception):
     """Ends a request at the gateway."""
 
     def __init__(self, status: int, text: str = "") -> None:
@@ -86,7 +86,7 @@ class Gateway:
         request = Request(scope, receive)
         try:
             route, body = await self._screen(request)
-        except _Answer as answer:
+        except _EarlyResponse as answer:
             await answer.response(scope, receive, send)
         except ClientDisconnect:
             pass
@@ -100,11 +100,11 @@ class Gateway:
         """The route and the body of a request that may pass."""
         route = FLEET_ROUTES.get(request.scope["path"])
         if route is None or request.method not in ("POST", "OPTIONS"):
-            raise _Answer(HTTPStatus.NOT_FOUND)
+            raise _EarlyResponse(HTTPStatus.NOT_FOUND)
         site: Member = request.state.site
         self._admit(site, request)
         if request.method == "OPTIONS":  # From `check` or an idle site, which must not join.
-            answer = _Answer(HTTPStatus.NO_CONTENT)
+            answer = _EarlyResponse(HTTPStatus.NO_CONTENT)
             answer.response.headers[RUN_HEADER] = self._current_run()
             raise answer
         if not self._superlink.claims_own_key(site, request.headers):
@@ -121,7 +121,9 @@ class Gateway:
         elif (route == "pull-object" and not self._superlink.may_pull(node_id, body)) or (
             route == "push-messages" and not self._superlink.expect_reply(node_id, body)
         ):
-            raise _Answer(HTTPStatus.CONFLICT, "This is not about the site's current message.")
+            raise _EarlyResponse(
+                HTTPStatus.CONFLICT, "This is not about the site's current message."
+            )
         return route, body
 
     def _admit(self, site: Member, request: Request) -> None:
@@ -141,7 +143,7 @@ class Gateway:
 
     def _check_session(self, site: Member, request: Request) -> None:
         if site.fingerprint not in self._sessions:
-            raise _Answer(Verdict.REJOIN)
+            raise _EarlyResponse(Verdict.REJOIN)
         if self._sessions[site.fingerprint] != request.headers.get(SESSION_HEADER):
             raise _refusal(site, "another copy of this site has connected since. Run only one.")
 
@@ -155,18 +157,18 @@ class Gateway:
     def _check_size(self, site: Member, node_id: int, route: str, request: Request) -> None:
         """Refuse by the declared length, before any of the body is held in memory."""
         if "content-length" not in request.headers or "transfer-encoding" in request.headers:
-            raise _Answer(HTTPStatus.LENGTH_REQUIRED)
+            raise _EarlyResponse(HTTPStatus.LENGTH_REQUIRED)
         size, limit = int(request.headers["content-length"]), _MAX_REQUEST_BYTES
         if route == "push-object":
             total = self._superlink.count_upload(node_id, size)
             if total is None:
-                raise _Answer(HTTPStatus.CONFLICT, "No reply is expected from this site.")
+                raise _EarlyResponse(HTTPStatus.CONFLICT, "No reply is expected from this site.")
             size, limit = total, self._max_reply_mb * 1_000_000
         if size > limit:
             reason = f"the reply is larger than the coordinator's limit of {limit // 10**6} MB"
             self._superlink.refuse_reply(node_id, reason)
             _log.warning("Refused a reply from %s: %s.", site.name, reason)
-            raise _Answer(Verdict.TOO_LARGE, reason)
+            raise _EarlyResponse(Verdict.TOO_LARGE, reason)
 
     async def _hold(self, site: Member, node_id: int, request: Request) -> None:
         """Keep a request for work until there is some, so that the site need not poll."""
@@ -179,13 +181,13 @@ class Gateway:
                     self._admit(site, request)
                     self._check_session(site, request)
         if self._complete:
-            raise _Answer(Verdict.COMPLETE)
+            raise _EarlyResponse(Verdict.COMPLETE)
 
 
-def _refusal(site: Member, reason: str) -> _Answer:
+def _refusal(site: Member, reason: str) -> _EarlyResponse:
     """Both sides get the same words."""
     _log.warning("Refused %s: %s", site.name, reason)
-    return _Answer(Verdict.REFUSED, reason)
+    return _EarlyResponse(Verdict.REFUSED, reason)
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:

@@ -276,7 +276,7 @@ class SuperLink(InMemoryGrid):
         with self._changed:
             self._changed.notify_all()
 
-    def wait_until_deserted(self, seconds: float) -> None:
+    def wait_until_sites_left(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while self.get_nodes() and time.monotonic() < deadline:
             time.sleep(0.05)

@@ -1,6 +1,5 @@
 """Images that a program holds: arrays, tensors, and the items of a PyTorch ``Dataset``."""
 
-import csv
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from PIL import Image, ImageOps
 
 from tada.data.images.pixels import as_rgb
 from tada.data.limits import MAX_SAMPLES
+from tada.data.tables.spreadsheet import write_csv
 from tada.runtime.console import progress
 from tada.runtime.errors import TadaError
 
@@ -81,7 +81,7 @@ def write_dataset(
     count = len(dataset) if hasattr(dataset, "__len__") else 0
     indexed = count and hasattr(dataset, "__getitem__") and not hasattr(dataset, "__iter__")
     items = map(dataset.__getitem__, range(count)) if indexed else dataset
-    rows = [("path", "label")]
+    rows = []
     folder.mkdir()
     with progress("Reading the dataset", count) as advance:
         for index, item in enumerate(items):
@@ -97,8 +97,7 @@ def write_dataset(
             picture.save(folder / file, compress_level=1)
             rows.append((file, _name(label, names, place)))
             advance(1)
-    with (folder / "dataset.csv").open("w", newline="", encoding="utf-8") as table:
-        csv.writer(table).writerows(rows)
+    write_csv(folder / "dataset.csv", ("path", "label"), rows)
     return folder / "dataset.csv"
 
 

@@ -63,7 +63,8 @@ def _own_levels(paths: Sequence[Path]) -> Iterator[tuple[Path, Levels]]:
     deep = []
     for path in spread([path for path in paths if suffix(path.name) in _SUFFIXES], _MOST_HEADERS):
         with suppress(UnreadableImage), reading(path):
-            deep += [path] * (pictures.kind_of(path) == "deep" and not is_slide(path))
+            if pictures.kind_of(path) == "deep" and not is_slide(path):
+                deep.append(path)
     for path in spread(deep, _MOST_DECODED):
         with suppress(UnreadableImage), reading(path):
             if (own := levels_of(np.asarray(pictures.read(path)))) != FRACTIONS:

@@ -41,7 +41,7 @@ def settle_copies(samples: list[Sample], *, unlabel: bool) -> list[Sample]:
     if not clashes:
         return samples
     if not unlabel:
-        more = [f"So it is with {len(clashes) - _SHOWN:,} more."] * (len(clashes) > _SHOWN)
+        more = [f"So it is with {len(clashes) - _SHOWN:,} more."] if len(clashes) > _SHOWN else []
         remedy = "Delete one of each, or add `copies: unlabel` to the config to drop such labels."
         raise TadaError("\n".join([*map(_describe, clashes[:_SHOWN]), *more, remedy]))
     doubtful = {id(s) for copies in clashes for s in copies if _loses_label(s, _labels(copies))}

@@ -19,8 +19,6 @@ from tada.data.slides.slide import open_slide
 from tada.runtime.errors import TadaError
 from tada.runtime.files import digest_of
 
-__all__ = ["UnreadableImage", "content_key", "load_image"]
-
 
 def load_image(sample: Sample, size: int | None = None) -> Image.Image:
     """The image in 8-bit RGB, upright. Safe to call from several threads.

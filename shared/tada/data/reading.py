@@ -14,6 +14,7 @@ from tada.data.copies import settle_copies
 from tada.data.drawings.files import drawing_beside
 from tada.data.feature_files import FeatureFile, is_feature_file, with_feature_tiles
 from tada.data.folder import check_depth, read_folder
+from tada.data.forgotten import forgotten_images, forgotten_patients
 from tada.data.images import dicom, pannuke, pcam
 from tada.data.kinds import FEATURES, is_dicom, is_image, suffix
 from tada.data.labels import NO_LABEL, Spellings
@@ -169,8 +170,8 @@ def as_samples(
     to_check = (settings.ignore or settings.synonyms) and to_train and not masks
     if to_check and not any(map(is_whole_slide, rows)):  # whose tiles may have other labels
         spellings.check_settings({row.label for row in rows}.union(given.values()))
-    is_ignored, is_forgotten = cache(spellings.is_ignored), edits.forgotten(site)
-    shows_forgotten = edits.forgotten_images(site)
+    is_ignored, is_forgotten = cache(spellings.is_ignored), forgotten_patients(site)
+    shows_forgotten = forgotten_images(site)
     if not edited:
         given, audit = {}, {}
     if site and given:
@@ -230,9 +231,9 @@ def _patients(rows: Sequence[Row]) -> dict[str, str]:
                 f"at {first.place}{alias}, which would flatter the scores. Put each patient in one "
                 "split, and give two patients ids that differ in more than case or zeros."
             )
-    for ids in (ids for ids in spellings.values() if ids[1:] and len({*map(text_key, ids)}) > 1):
+    merged = (ids for ids in spellings.values() if len(ids) > 1 and len({*map(text_key, ids)}) > 1)
+    if ids := next(merged, None):
         notices.print(f"Warning: the ids {' and '.join(sorted(ids))} are taken for one patient.")
-        break
     return {patient: min(ids) for ids in spellings.values() for patient in ids}
 
 

@@ -14,7 +14,7 @@ from tada.data.settings import DataSettings
 from tada.data.slides import annotations
 from tada.data.slides.slide import is_whole_slide, open_slide
 from tada.data.slides.tiling import given_mpp
-from tada.runtime.console import progress
+from tada.runtime.console import tracked
 from tada.runtime.wording import counted
 
 
@@ -84,21 +84,19 @@ def surveyed(
 ) -> Survey:
     """:func:`survey` of samples that are read already, and of the annotations named for them."""
     slides, warnings, unreadable = 0, [], []
-    with progress("Checking images", len(samples)) as advance:
-        for sample in samples:
-            try:
-                if sample.problem:
-                    raise UnreadableImage(sample.path, sample.problem)
-                if is_whole_slide(sample):
-                    slides += 1
-                    warnings += _check_slide(sample.path, drawn.get(sample.path), settings)
-                elif is_feature_file(sample.path):
-                    slides += sample.part is None and bool(FeatureFile.at(sample.path).count)
-                elif decode or not os.path.isfile(sample.path):  # noqa: PTH113
-                    load_image(sample, size=1)  # at the least size that its format allows
-            except UnreadableImage as error:
-                unreadable.append(f"{sample.place}: {error}")
-            advance(1)
+    for sample in tracked("Checking images", samples):
+        try:
+            if sample.problem:
+                raise UnreadableImage(sample.path, sample.problem)
+            if is_whole_slide(sample):
+                slides += 1
+                warnings += _check_slide(sample.path, drawn.get(sample.path), settings)
+            elif is_feature_file(sample.path):
+                slides += sample.part is None and bool(FeatureFile.at(sample.path).count)
+            elif decode or not os.path.isfile(sample.path):  # noqa: PTH113
+                load_image(sample, size=1)  # at the least size that its format allows
+        except UnreadableImage as error:
+            unreadable.append(f"{sample.place}: {error}")
     if nameless := sum(not sample.patient_known for sample in samples):
         verb = "has" if nameless == 1 else "have"
         warnings.append(

@@ -3,7 +3,6 @@
 No patient is behind them, and a score on them says nothing about real images.
 """
 
-import csv
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -13,6 +12,8 @@ from typing import Any
 import numpy as np
 import yaml
 from PIL import Image, ImageDraw, ImageFilter
+
+from tada.data.tables.spreadsheet import write_csv
 
 SOURCE_CLASSES = ("fat", "stroma", "tumour")
 NEW_CLASS = "mucus"
@@ -145,14 +146,13 @@ def write_scenario(
 
     def write_table(name: str, stain: Stain, rows: list[tuple[str, bool, str]]) -> None:
         (folder / name).mkdir(parents=True, exist_ok=True)
-        with (folder / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
-            table = csv.writer(file)
-            table.writerow(["path", "label", "patient", "split"])
-            for index, (label, told, split) in enumerate(rows):
-                path = f"{name}/synthetic-{index:04}.png"
-                tile(label, rng, stain, size).save(folder / path)
-                patient = f"{name}-{split}-{index // _TILES_PER_PATIENT}"
-                table.writerow([path, label if told else "", patient, split])
+        table = []
+        for index, (label, told, split) in enumerate(rows):
+            path = f"{name}/synthetic-{index:04}.png"
+            tile(label, rng, stain, size).save(folder / path)
+            patient = f"{name}-{split}-{index // _TILES_PER_PATIENT}"
+            table.append([path, label if told else "", patient, split])
+        write_csv(folder / f"{name}.csv", ["path", "label", "patient", "split"], table)
 
     source = [(label, True, "train") for label in SOURCE_CLASSES for _ in range(train)]
     write_table("source", SOURCE_STAIN, source)

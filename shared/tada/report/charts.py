@@ -48,7 +48,7 @@ class Axis:
             title, [n * step for n in range(first, max(int(np.ceil(high / step)), first + 1) + 1)]
         )
 
-    def share(self, value: np.ndarray) -> np.ndarray:
+    def fraction(self, value: np.ndarray) -> np.ndarray:
         """How far along the axis ``value`` lies, from 0 to 1."""
         return (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
 
@@ -62,7 +62,7 @@ class Chart:
 
     def points(self, line: Line, width: int, height: int) -> list[list[float]]:
         """Each point's place, from the top left of a picture of this size, and its dot's radius."""
-        x, y = self.x.share(np.asarray(line.x)), self.y.share(np.asarray(line.y))
+        x, y = self.x.fraction(np.asarray(line.x)), self.y.fraction(np.asarray(line.y))
         return np.c_[width * x, height * (1 - y), line.radii + 0 * x].round(1).tolist()
 
 

@@ -5,8 +5,9 @@ import gc
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -14,6 +15,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from tada.runtime.errors import TadaError
 
 SECONDS_BETWEEN_LINES = 5
+
+T = TypeVar("T")
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 """Results. Markup is off, so that users' class names and paths stay text."""
@@ -63,3 +66,11 @@ def progress(description: str, total: int | None) -> Iterator[Callable[[int], No
 
     with nullcontext() if bar.disable else bar:
         yield advance
+
+
+def tracked(description: str, items: Collection[T]) -> Iterator[T]:
+    """The items, with a :func:`progress` bar."""
+    with progress(description, len(items)) as advance:
+        for item in items:
+            yield item
+            advance(1)

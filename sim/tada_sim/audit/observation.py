@@ -12,11 +12,11 @@ from tada.federation import messages as m
 from tada.federation.masking import unmask
 from tada.federation.updates import aggregate
 from tada.federation.vectors import round_layout, unpack
-from tada.federation.wire import RECORD, decode
 from tada.package.file import Arrays, Package
 from tada_client.site.folder import Site
 from tada_server.rounds.app import server_app
 from tada_server.rounds.checkpoint import load_package
+from tada_server.rounds.sites import message_in
 from tada_sim.folders import COORDINATOR, lay_out
 from tada_sim.grid import LocalGrid, Node
 from tada_sim.hosting import node
@@ -83,14 +83,14 @@ def observe(scenario: Scenario, out: Path) -> Observation:
         call = node(site)
 
         def watch(message: Message, context: Context) -> Message:
-            request = _read(message)
+            request = message_in(message, m.Request, "The coordinator")
             if isinstance(request, m.Finish | m.FinishAlone):
                 raise _RoundsOver
             if isinstance(request, m.Round):
                 rounds.setdefault(request.round, _Transcript(request.state))
             reply = call(message, context)
             if rounds:
-                rounds[max(rounds)].note(site.name, _read(reply))
+                rounds[max(rounds)].note(site.name, message_in(reply, m.Reply, site.name))
             return reply
 
         return watch
@@ -101,7 +101,3 @@ def observe(scenario: Scenario, out: Path) -> Observation:
     read = [transcript.steps() for transcript in rounds.values()]
     steps = {name: [found[name] for found in read if name in found] for name in nodes}
     return Observation(load_package(out / COORDINATOR), steps)
-
-
-def _read(message: Message) -> m.Message:
-    return decode(message.content.array_records[RECORD][RECORD].data, m.Message, "The simulation")

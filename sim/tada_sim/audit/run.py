@@ -37,10 +37,8 @@ def audit(scenario: Scenario, out: Path, *, splits: int) -> dict[str, Any]:
     check_auditable(scenario)
     out.mkdir(parents=True, exist_ok=True)
     cache = scenario.cache or out.absolute() / "cache"
-    scenario, rng = (
-        scenario.model_copy(update={"cache": cache}),
-        np.random.default_rng(scenario.seed),
-    )
+    scenario = scenario.model_copy(update={"cache": cache})
+    rng = np.random.default_rng(scenario.seed)
     trials: dict[str, list[Trial]] = {group: [] for group in GROUPS}
     with TemporaryDirectory(dir=out.absolute()) as name, progress("Runs", 2 * splits) as advance:
         work = Path(name)

@@ -6,7 +6,8 @@ from http.client import HTTPConnection
 import pytest
 from sitting import Tiles
 
-from tada.data.tables.edits import forget_patient, read_labels, write_labels
+from tada.data.forgotten import forget_patient
+from tada.data.tables.edits import read_labels, write_labels
 from tada.runtime.errors import TadaError
 from tada_client.labelling.requests import Change, Show
 from tada_client.labelling.server import LARGEST_REQUEST, LabelServer

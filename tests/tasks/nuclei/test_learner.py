@@ -18,9 +18,9 @@ from tada.recipe import Recipe
 from tada.runtime.settings import validate
 from tada.tasks.nuclei import methods, stain
 from tada.tasks.nuclei.fields import load_pixels
-from tada.tasks.nuclei.model import NucleiModel, segmenter_of
+from tada.tasks.nuclei.model import NucleiModel, frozen_network
 from tada.tasks.nuclei.network import Body
-from tada.tasks.nuclei.survey import Survey
+from tada.tasks.nuclei.training_rows import TrainingRows
 from tada.tasks.preparing import prepare
 from tada_sim.folders import source_samples
 from tada_sim.scenario import load_scenario
@@ -125,7 +125,7 @@ def test_backpack_agrees_with_the_closed_form(world):
 def test_unannotated_pixels_are_unknown_and_not_background(world):
     def survey(complete):
         samples = claiming(world.sites[0][:4], complete)
-        return Survey(segmenter_of(world.package, "auto"), samples, world.recipe())
+        return TrainingRows(frozen_network(world.package, "auto"), samples, world.recipe())
 
     partial, complete = survey(False), survey(True)
     assert set(partial.ground.labels) == {None, "nucleus"} and None in partial.nuclei.labels
@@ -205,7 +205,7 @@ def test_the_guard_undoes_a_collapse_and_a_drift(world):
 def test_held_out_nuclei_overrule_harmful_steps(world, monkeypatch):
     learner, _ = world.learner(world.sites[0], "rounds=1")
     swapped = torch.tensor([0, 2, 1])
-    monkeypatch.setattr(methods, "SHRUNK", 0)
+    monkeypatch.setattr(methods, "COLLAPSED_BELOW", 0)
     monkeypatch.setattr(
         methods.NucleiSite,
         "descend",

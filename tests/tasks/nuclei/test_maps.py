@@ -71,7 +71,10 @@ def test_shapes_agree_with_scikit_image():
 def test_a_nucleus_is_described_by_its_own_pixels_of_the_enlarged_levels():
     image, nuclei = synthetic.field(np.random.default_rng(0), (50, 70))
     body = Body("test_resnet", 3, 4, pretrained=False).eval()
-    view, places = features.View(body, np.array(image)), features.spread_pixels(nuclei.instances)
+    view, places = (
+        features.FeatureMaps(body, np.array(image)),
+        features.spread_pixels(nuclei.instances),
+    )
     owners = nuclei.instances[places[..., 0], places[..., 1]]
     assert (owners == np.arange(1, nuclei.count + 1)[:, None]).all()
     dense = view.enlarged(view.finest.flatten(0, 1)).permute(1, 2, 0)

@@ -146,9 +146,9 @@ def test_an_image_of_another_scale_is_answered_on_its_own_pixels(tmp_path):
     pixels = np.full((40, 60, 3), PINK, np.uint8)
     pixels[10:20, 30:44] = RED
     Image.fromarray(pixels).save(tmp_path / "a.png")
-    segmenter, seen = model(), []
-    segmenter._model.segment = lambda window: seen.append(window.shape) or dark_spots(window)
-    segmenter.predict_data(tmp_path / "a.png", tmp_path / "out", image_mpp=1)
+    network, seen = model(), []
+    network._model.segment = lambda window: seen.append(window.shape) or dark_spots(window)
+    network.predict_data(tmp_path / "a.png", tmp_path / "out", image_mpp=1)
     mask = np.asarray(Image.open(tmp_path / "out/a-instances.png"))
     assert seen == [(80, 120, 3)] and (mask == dark_spots(pixels).instances).mean() > 0.998
     with pytest.raises(TadaError, match="does not know the scale"):

@@ -9,7 +9,7 @@ from tada.data.masks import drawn, read_masks
 from tada.data.sample import Masks, Row, Sample, Tile, UnreadableImage
 from tada.data.settings import DataSettings
 from tada.data.slides.slide import is_whole_slide, open_slide
-from tada.runtime.console import notices, progress
+from tada.runtime.console import notices, tracked
 from tada.runtime.errors import TadaError
 from tada.runtime.wording import counted
 
@@ -21,11 +21,7 @@ def with_classes(
 
     A sample whose masks cannot be used becomes an unreadable image.
     """
-    with progress("Reading annotations", len(samples)) as advance:
-        opened = []
-        for sample in samples:
-            opened.append(_opened(sample, settings))
-            advance(1)
+    opened = [_opened(sample, settings) for sample in tracked("Reading annotations", samples)]
     _warn_of_blank_classes(opened)
     spelled = Spellings(settings, known)
     spelled.check_settings({name for _, names in opened for name in names})

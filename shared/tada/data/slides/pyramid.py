@@ -28,7 +28,7 @@ class Pyramid:
         weakref.finalize(self, self._file.close)
         self._file.filehandle.set_lock(True)
         main = tiff.main_series(self._file, path)
-        self._first = first = main.keyframe
+        first = main.keyframe
         if not tiff.is_grey_or_rgb(first):
             raise UnreadableImage(path, "it is neither grey nor RGB. Export it as RGB")
         check_area(

@@ -128,9 +128,9 @@ class Table:
 
     def column(self, name: str) -> int:
         """The column with this heading, or else with this role."""
-        if name in USUAL_NAMES and name not in map(_key, self.header):
-            for index in self.by_name([name]).values():
-                return index
+        is_role = name in USUAL_NAMES and name not in map(_key, self.header)
+        if is_role and (found := self.by_name([name])):
+            return found[name]
         return self._headed(name)
 
     def columns(self, *, masks: bool, labels: bool) -> Columns:

@@ -1,30 +1,24 @@
-"""What a site changes about its data, kept beside the user's table and never in it."""
+"""Reading and editing a site's ``labels.csv``, which is kept apart from the user's table."""
 
 import csv
-import hashlib
-import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
 from pathlib import Path
 
 from tada.data.labels import NOT_GIVEN
-from tada.data.sample import Row
 from tada.data.settings import Columns, DataSettings
 from tada.data.tables.columns import Table
 from tada.data.tables.rows import read_table
-from tada.data.tables.spreadsheet import as_text, as_typed, write_csv
-from tada.data.taxonomy import class_key, text_key
+from tada.data.tables.spreadsheet import as_text, as_typed, cell_at, write_csv
+from tada.data.taxonomy import class_key
 from tada.runtime.errors import TadaError
-from tada.runtime.files import Format, digest_of, replacing
+from tada.runtime.files import Format, replacing
 
 LABELS = "labels.csv"
 AUDIT = "audit_sample"
 """The column of ``labels.csv`` that numbers the audit sample, in the order it was drawn in."""
 PAGE_CLASSES = "class-keys.json"
 _PAGE_CLASSES = Format("class keys", 1)
-FORGOTTEN = "forgotten.json"
-_FORGOTTEN = Format("forgotten patients", 1)
 
 
 def read_labels(site: Path) -> dict[str, str]:
@@ -49,7 +43,7 @@ def read_audit(site: Path) -> dict[str, int]:
         return {}
     path = table.column("path")
     for place, cells in table.rows():
-        name, cell = (as_typed("".join(cells[index : index + 1])) for index in (path, column))
+        name, cell = (cell_at(cells, index) for index in (path, column))
         if (number := class_key(cell)) in NOT_GIVEN:
             continue
         if not (name and re.fullmatch("[1-9][0-9]{0,8}", number)):
@@ -110,18 +104,18 @@ def _write_column(file: Path, heading: str, values: Mapping[str, str]) -> None:
     _rewrite(table, [header, *rows])
 
 
-def drop_rows(path: Path, is_doomed: Callable[[str], bool], *, key: str | None = None) -> int:
+def drop_rows(path: Path, should_drop: Callable[[str], bool], *, key: str | None = None) -> int:
     """Remove rows from a table that a spreadsheet may have saved since, and return how many.
 
     Args:
-        key: The column that ``is_doomed`` judges; by default that of the images.
+        key: The column that ``should_drop`` judges; by default that of the images.
     """
     table = Table(DataSettings(data=path, columns=Columns(path=key)))
     column, kept, dropped = table.column("path"), [], 0
     for place, cells in table.rows():
         if any(table.separator in line for cell in cells for line in cell.splitlines()[1:]):
             raise TadaError(f"{place} has other rows inside a cell. Look for an unclosed quote.")
-        if is_doomed(as_typed("".join(cells[column : column + 1]))):
+        if should_drop(cell_at(cells, column)):
             dropped += 1
         elif cells:
             kept.append(cells)
@@ -139,56 +133,3 @@ def _rewrite(table: Table, rows: Iterable[Sequence[str]]) -> None:
         draft.open("w", encoding=encoding, errors="backslashreplace", newline="") as file,
     ):
         csv.writer(file, delimiter=table.separator).writerows([*table.above(), *rows])
-
-
-def forget_patient(site: Path, patient: str, images: Iterable[Row] = ()) -> None:
-    """Leave out ``patient``, and ``images`` wherever they are moved to. Only hashes are kept."""
-    patients, contents = _forgotten(site)
-    digest = cache(digest_of)
-    for row in images:
-        if (size := _size(row)) is not None:
-            contents.add((size, _hash(f"{digest(row.path)}#{row.part}")))
-    fields = {
-        "patients": sorted(patients | {_hash(class_key(patient))}),
-        "images": sorted(contents),
-    }
-    _FORGOTTEN.write_json(site / FORGOTTEN, fields, private=True)
-
-
-def forgotten(site: Path | None) -> Callable[[str], bool]:
-    """The test of whether the site has forgotten a patient."""
-    hashes = _forgotten(site)[0]
-    keys = (class_key, text_key)  # version 1 files may hold the hash of 007, and not of 7
-    return lambda patient: bool(hashes) and any(_hash(key(patient)) in hashes for key in keys)
-
-
-def forgotten_images(site: Path | None) -> Callable[[Row], bool]:
-    """The test of whether a row shows a forgotten image. It reads only files of such a size."""
-    contents, digest = _forgotten(site)[1], cache(digest_of)
-    sizes = {size for size, _ in contents}
-
-    def is_forgotten(row: Row) -> bool:
-        if not sizes or (size := _size(row)) not in sizes:
-            return False
-        parts = {None, row.part}  # a forgotten slide takes its tiles with it
-        return any((size, _hash(f"{digest(row.path)}#{part}")) in contents for part in parts)
-
-    return is_forgotten
-
-
-def _forgotten(site: Path | None) -> tuple[set[str], set[tuple[int, str]]]:
-    """The hashes of the patients' ids, and the size and hash of each of their images."""
-    if not (site and (site / FORGOTTEN).exists()):
-        return set(), set()
-    fields = _FORGOTTEN.read_json(site / FORGOTTEN)
-    return set(fields["patients"]), {(size, hash) for size, hash in fields.get("images", ())}
-
-
-def _size(row: Row) -> int | None:
-    """None for a file that is empty or cannot be read, since such files all look alike."""
-    readable = os.access(row.path, os.R_OK) and row.path.is_file()
-    return (row.path.stat().st_size or None) if readable else None
-
-
-def _hash(key: str) -> str:
-    return hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()

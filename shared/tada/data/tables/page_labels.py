@@ -118,12 +118,12 @@ def set_aside(rows: Sequence[Row], patients: Sequence[str], audit: Mapping[int, 
     Only the sample keeps its labels, since the others were not chosen at random.
     """
     audited = {class_key(patients[index]) for index in audit}
-    return [
-        row._replace(split="test", label=row.label * (index in audit), audit=audit.get(index, 0))
-        if row.split == "train" and class_key(patients[index]) in audited
-        else row
-        for index, row in enumerate(rows)
-    ]
+    rows = list(rows)
+    for index, row in enumerate(rows):
+        if row.split == "train" and class_key(patients[index]) in audited:
+            label = row.label if index in audit else ""
+            rows[index] = row._replace(split="test", label=label, audit=audit.get(index, 0))
+    return rows
 
 
 def set_aside_copies(samples: list[Sample]) -> list[Sample]:

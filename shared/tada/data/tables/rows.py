@@ -10,7 +10,7 @@ from tada.data.settings import DataSettings
 from tada.data.splits import split_named
 from tada.data.tables.columns import Table, flag
 from tada.data.tables.locator import Locator
-from tada.data.tables.spreadsheet import SEPARATORS, as_typed, is_workbook
+from tada.data.tables.spreadsheet import SEPARATORS, as_typed, cell_at, is_workbook
 from tada.data.taxonomy import class_key
 from tada.runtime.errors import TadaError, did_you_mean
 
@@ -82,8 +82,7 @@ def cells_of(
     table = Table(settings)
     indices = list(map(table.column, names))
     found = {
-        place: tuple(as_typed("".join(cells[index : index + 1])) for index in indices)
-        for place, cells in table.rows()
+        place: tuple(cell_at(cells, index) for index in indices) for place, cells in table.rows()
     }
     return [found[sample.place] for sample in samples]
 
@@ -99,8 +98,8 @@ def _check_quotes(place: str, cells: list[str], table: Table, path: int, locator
     width = len(table.header)
     if "\n" in (text := "".join(cells)) or "\r" in text:
         lines = [line for cell in cells for line in re.split(r"\r\n?|\n", cell)[1:]]
-        inner = ("".join(re.split(f"[{SEPARATORS}]", line)[path : path + 1]) for line in lines)
-        files = (locator.find(with_part(name)[0], place) for name in map(as_typed, inner) if name)
+        inner = (cell_at(re.split(f"[{SEPARATORS}]", line), path) for line in lines)
+        files = (locator.find(with_part(name)[0], place) for name in inner if name)
         if (len(cells) < width and not lines[-1]) or any(map(os.path.isfile, files)):
             raise TadaError(f'{place} has a line break inside quotes. Delete the stray ".')
     if "".join(cells[width:]).strip():

@@ -57,6 +57,11 @@ def as_typed(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _is_formula(cell) else cell
 
 
+def cell_at(cells: Sequence[str], index: int) -> str:
+    """A cell :func:`as_typed`. It is empty where the row ends before it."""
+    return as_typed(cells[index]) if index < len(cells) else ""
+
+
 def _is_formula(text: str) -> bool:
     return bool(_FORMULA.match(text)) and not _HARMLESS.fullmatch(text)
 

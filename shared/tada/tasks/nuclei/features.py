@@ -19,7 +19,7 @@ SHAPES = 4
 """The last features, which are the same at all pixels of a nucleus."""
 
 
-class View:
+class FeatureMaps:
     """The network's features of one image of ``(height, width, 3)`` bytes."""
 
     @torch.no_grad()

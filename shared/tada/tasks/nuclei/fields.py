@@ -18,7 +18,7 @@ def load_pixels(sample: Sample, scale: Scale) -> np.ndarray:
     Raises:
         UnreadableImage: With the path and the cause.
     """
-    return _pixels(load_image(sample), sample, scale)
+    return zoomed(load_image(sample), sample, scale)
 
 
 def load_field(
@@ -31,7 +31,7 @@ def load_field(
             nucleus is outlined. It is always assumed of a test image, which cannot flatter a score.
     """
     image = load_image(sample)
-    pixels = _pixels(image, sample, scale)
+    pixels = zoomed(image, sample, scale)
     if sample.masks is None:
         return pixels, None
     area = sample.part if isinstance(sample.part, Tile) else image.size
@@ -44,14 +44,10 @@ def load_field(
     return pixels, nuclei.resized(*pixels.shape[:2])
 
 
-def zoomed(image: Image.Image, sample: Sample, scale: Scale) -> Image.Image:
+def zoomed(image: Image.Image, sample: Sample, scale: Scale) -> np.ndarray:
     """The sample's image with as many microns to a pixel as the source's images have."""
     width, height = (max(1, round(length * sample.zoom)) for length in image.size)
     if isinstance(sample.part, Tile):
         width = height = scale.side
     check_area(sample.path, width, height)
-    return image.resize((width, height), Image.Resampling.BICUBIC)
-
-
-def _pixels(image: Image.Image, sample: Sample, scale: Scale) -> np.ndarray:
-    return np.array(zoomed(image, sample, scale))
+    return np.array(image.resize((width, height), Image.Resampling.BICUBIC))

@@ -1,6 +1,5 @@
 """What is kept of a model's nuclei in a site's images: how many, and how they match."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -40,7 +39,7 @@ class Findings:
         """Go through ``found``, which has an item for each sample, holding one at a time."""
         counts = np.zeros((len(samples), len(classes)), int)
         seen, confidence = np.zeros(len(samples), bool), np.full(len(samples), np.nan)
-        patients: dict[str, list[Matches]] = defaultdict(list)
+        scored = []
         for row, (sample, nuclei) in enumerate(zip(samples, found, strict=True)):
             if nuclei is not None:
                 seen[row], counts[row] = True, count_by_class(nuclei, classes)
@@ -48,10 +47,8 @@ class Findings:
                     confidence[row] = nuclei.confidence.mean()
             if sample.is_scored and (truth := _truth(sample, scale)):
                 nuclei = nuclei or Nuclei.of(0 * truth.instances, ())
-                patients[sample.patient].append(Matches.between(truth, nuclei, classes))
-        each = [Matches.pooled(patients[name]).as_one_patient() for name in sorted(patients)]
-        matches = Matches.pooled([Matches.none(classes), *each])
-        return cls(tuple(classes), counts, seen, confidence, matches)
+                scored.append((sample.patient, Matches.between(truth, nuclei, classes)))
+        return cls(tuple(classes), counts, seen, confidence, Matches.by_patient(scored, classes))
 
 
 def count_by_class(nuclei: Nuclei, classes: Sequence[str]) -> np.ndarray:

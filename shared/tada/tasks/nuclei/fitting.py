@@ -11,21 +11,17 @@ from tada.equations.ridge import LOGIT_GAP, Ridge
 from tada.tasks.nuclei.hierarchy import lineage, parent_logits
 
 PENALTY = 0.12
-"""Times the root of the nuclei's weight. Many nuclei come from few patients, so the usual constant
-penalty would fit those patients too closely."""
-
+"""The ridge penalty is this times the root of the summed sample weights. It has to grow: many
+nuclei come from few patients, whom a constant penalty would overfit."""
 BALANCE = 0.5
-"""An annotated nucleus's weight falls with the size of its class to this power."""
-
-HOLD, LOOSE_HOLD = 4.0, 0.25
-"""How many times the annotated nuclei's weight the others have together, in keeping the head as it
-is between the source's classes. They hold less where a class that the source lacks needs room."""
-
-HOLDERS = 1024
-
-RELEASES, RESEMBLANCE = 3, 0.6
-"""Unannotated nuclei of a class that the source lacks must not hold it down. So they are let go, in
-so many passes, if a fit raises them by this fraction of what it raises the annotated ones."""
+"""An annotated nucleus's sample weight is the size of its class to the power of minus this."""
+UNANNOTATED_WEIGHT, WITH_NEW_CLASSES = 4.0, 0.25
+"""Unannotated nuclei enter the fit with a residual of 0, which keeps the borders between the
+source's classes in place. Together they weigh so many times as much as the annotated ones."""
+MOST_UNANNOTATED = 1024
+REFITS, RESEMBLANCE = 3, 0.6
+"""An unannotated nucleus may itself be of a new class. So it is left out of the next fit if that
+class's logit rose for it by this fraction of its mean rise for the class's annotated nuclei."""
 
 
 def fit_annotations(rows: Pool, roles: Roles, weights: Weights) -> Weights:
@@ -36,26 +32,25 @@ def fit_annotations(rows: Pool, roles: Roles, weights: Weights) -> Weights:
     for family in roles.kinship.T.bool() & rows.labelled_classes:
         if family.sum() > 1:
             labels = rows.labels[:, family]
-            errors = LOGIT_GAP * labels - own[:, family]
-            change[family] = _fit(adapted, errors, _balanced(labels, sample_weight))
+            residuals = LOGIT_GAP * labels - own[:, family]
+            change[family] = _fit(adapted, residuals, _balanced(labels, sample_weight))
 
     families = (rows.allowed.float() @ lineage(roles) > 0) & rows.named[:, None]
     known = torch.cat([roles.kinship.any(0), rows.labelled_classes & ~roles.inherited])
     logits = torch.cat([parent_logits(weights, adapted), own], 1)
-    errors = (LOGIT_GAP * families - logits) * rows.named[:, None]
+    residuals = (LOGIT_GAP * families - logits) * rows.named[:, None]
     sample_weight = _balanced(families.float(), sample_weight)
-    holders = (~rows.named).nonzero()[:, 0]
-    holders = holders[:: len(holders) // HOLDERS + 1]
-    fresh = families & F.pad(~roles.inherited, (roles.kinship.shape[1], 0))
-    hold = LOOSE_HOLD if fresh.any() else HOLD
-    sample_weight[holders] = (hold * sample_weight.sum() / max(len(holders), 1)).clamp(max=1)
+    others = (~rows.named).nonzero()[:, 0]
+    others = others[:: len(others) // MOST_UNANNOTATED + 1]
+    of_new_class = families & F.pad(~roles.inherited, (roles.kinship.shape[1], 0))
+    ratio = WITH_NEW_CLASSES if of_new_class.any() else UNANNOTATED_WEIGHT
+    sample_weight[others] = (ratio * sample_weight.sum() / max(len(others), 1)).clamp(max=1)
     top = torch.zeros_like(change[:1]).repeat(len(known), 1)
-    top[known] = _fit(adapted, errors[:, known], sample_weight)
-    for _ in range(RELEASES if fresh.any() else 0):
-        sample_weight[
-            holders[_resembling(F.linear(adapted, top[:, :-1], top[:, -1]), fresh)[holders]]
-        ] = 0
-        top[known] = _fit(adapted, errors[:, known], sample_weight)
+    top[known] = _fit(adapted, residuals[:, known], sample_weight)
+    for _ in range(REFITS if of_new_class.any() else 0):
+        alike = _resembling(F.linear(adapted, top[:, :-1], top[:, -1]), of_new_class)
+        sample_weight[others[alike[others]]] = 0
+        top[known] = _fit(adapted, residuals[:, known], sample_weight)
     parents, new = top.split([roles.kinship.shape[1], len(change)])
     return weights | {
         f"{level}/{name}": weights[f"{level}/{name}"] + part
@@ -77,12 +72,12 @@ def _balanced(labels: Tensor, sample_weight: Tensor) -> Tensor:
     return balanced * sample_weight.sum() / balanced.sum().clamp(min=1e-12)
 
 
-def _fit(features: Tensor, errors: Tensor, sample_weight: Tensor) -> Tensor:
-    """``(classes, width + 1)``: weights and bias, for the errors less their mean over classes."""
+def _fit(features: Tensor, residuals: Tensor, sample_weight: Tensor) -> Tensor:
+    """``(classes, width + 1)``: weights and bias, for residuals centred over the classes."""
     rows, width = sample_weight > 0, features.shape[1]
     root = width**0.5 * torch.eye(width, device=features.device)
     ridge = Ridge(features[rows], root, sample_weight @ features / sample_weight.sum())
-    errors = errors[rows] - errors[rows].mean(1, keepdim=True)
+    residuals = residuals[rows] - residuals[rows].mean(1, keepdim=True)
     return torch.column_stack(
-        ridge.fit(errors, sample_weight[rows], PENALTY * float(sample_weight.sum()) ** 0.5)
+        ridge.fit(residuals, sample_weight[rows], PENALTY * float(sample_weight.sum()) ** 0.5)
     )

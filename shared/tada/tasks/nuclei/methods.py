@@ -18,8 +18,9 @@ from tada.tasks.nuclei.source_weights import FOREGROUND
 DRIFT = 1.25
 """The factor by which the foreground may grow or shrink, where no background is annotated."""
 
-SHRUNK, WATCHED = 0.3, 0.05
-"""A class with at least ``WATCHED`` of the nuclei has collapsed if it keeps under ``SHRUNK``."""
+COLLAPSED_BELOW, LEAST_WATCHED = 0.3, 0.05
+"""A class has collapsed if self-training leaves it under the first fraction of its nuclei. Classes
+with under the second fraction of all nuclei are not checked."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +73,7 @@ class Auto(Method[NucleiSite, NucleiState]):
         before, after = (
             hard(site.logits(s.weights, self.possible(site, s))).sum(0) for s in (fitted, state)
         )
-        if ((before >= WATCHED * before.sum()) & (after < SHRUNK * before)).any():
+        if ((before >= LEAST_WATCHED * before.sum()) & (after < COLLAPSED_BELOW * before)).any():
             name = "labels-only" if state.labelled.any() else "source-only"
             reason = "Self-training collapsed: a class lost most of its nuclei."
             return [Candidate(name, fitted, reason)]

@@ -6,7 +6,8 @@ class; its other annotated nuclei are false negatives, and its other found ones 
 Counts are summed over the images, and means are over the classes that have an annotated nucleus.
 """
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from tada.scores.metrics import draws, mean_of_defined, new_mask, percent, posit
 MATCHES = Format("matches of nuclei", 1)
 
 EXTRA = 5
-ELSEWISE, MISSED, SPURIOUS, OWN_IOU, ANY_IOU = range(-EXTRA, 0)
+OTHER_CLASS, MISSED, SPURIOUS, OWN_IOU, ANY_IOU = range(-EXTRA, 0)
 """A class's row of counts has the matches of its nuclei by found class, and then: matches found as
 none of the classes; its nuclei without a match; found ones of the class without a match; and the
 sums of IoU, in percent, over its true positives and over all its matches."""
@@ -70,6 +71,18 @@ class Matches:
         return cls(classes, np.concatenate(list(counts)))
 
     @classmethod
+    def by_patient(
+        cls, images: Iterable[tuple[str, "Matches"]], classes: Sequence[str]
+    ) -> "Matches":
+        """Add up each patient's images, which are given as pairs of patient and counts."""
+        own = defaultdict(list)
+        for patient, matches in images:
+            own[patient].append(matches)
+        patients = (cls.pooled(own[patient]) for patient in sorted(own))
+        sums = (cls(patient.classes, patient.confusion()[None]) for patient in patients)
+        return cls.pooled([cls.none(classes), *sums])
+
+    @classmethod
     def load(cls, path: Path) -> "Matches":
         arrays, fields = MATCHES.read_arrays(path)
         return cls(tuple(fields["classes"]), arrays["counts"])
@@ -83,9 +96,6 @@ class Matches:
         counts = np.zeros((self.patient_count, size + 1, size + EXTRA))
         counts[:, np.r_[own, size][:, None], np.r_[own, size : size + EXTRA]] = self.counts
         return Matches(classes, counts)
-
-    def as_one_patient(self) -> "Matches":
-        return Matches(self.classes, self.confusion()[None])
 
     @property
     def patient_count(self) -> int:

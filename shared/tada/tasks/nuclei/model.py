@@ -1,6 +1,5 @@
 """A package's network for nuclei, and the model that a site keeps."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -19,9 +18,9 @@ from tada.data.sample import Sample, UnreadableImage
 from tada.encoders.device import pick_device
 from tada.package.file import Package
 from tada.recipe import Recipe
-from tada.runtime.console import progress
+from tada.runtime.console import tracked
 from tada.tasks.nuclei import stain
-from tada.tasks.nuclei.features import View
+from tada.tasks.nuclei.features import FeatureMaps
 from tada.tasks.nuclei.fields import load_pixels
 from tada.tasks.nuclei.findings import Findings
 from tada.tasks.nuclei.hierarchy import foreground_part, type_logits
@@ -48,7 +47,7 @@ class FrozenNetwork:
     def source_weights(self, classes: tuple[str, ...], recipe: Recipe) -> Weights:
         return self.types.tensors(source_weights(self.package, classes, recipe))
 
-    def outline(self, view: View, weights: Weights) -> np.ndarray:
+    def outline(self, view: FeatureMaps, weights: Weights) -> np.ndarray:
         """The nuclei of an image, numbered from 1."""
         head, finest = foreground_part(weights), view.finest.flatten(0, 1)
         logits = classify(head, adapt(head, self.foreground.standardise(finest)))
@@ -58,8 +57,8 @@ class FrozenNetwork:
 
 
 @lru_cache(maxsize=1)
-def segmenter_of(package: Package, device: str) -> FrozenNetwork:
-    """A segmenter never changes, so the simulated sites of one process share one."""
+def frozen_network(package: Package, device: str) -> FrozenNetwork:
+    """It never changes, so the simulated sites of one process share one."""
     return FrozenNetwork(package, device)
 
 
@@ -73,15 +72,15 @@ class NucleiModel(SiteModel):
     @classmethod
     def source_only(cls, package: Package, device: str = "auto") -> Self:
         """The parts of a class divide its probability equally."""
-        segmenter, classes = segmenter_of(package, device), package.taxonomy.leaves
-        weights = segmenter.source_weights(classes, Recipe())
+        network, classes = frozen_network(package, device), package.taxonomy.leaves
+        weights = network.source_weights(classes, Recipe())
         weights["possible"] = torch.ones_like(weights["class/bias"])
-        weights |= segmenter.types.tensors({"stain": stain.UNCHANGED})
+        weights |= network.types.tensors({"stain": stain.UNCHANGED})
         return cls(package, device, classes, weights, UNADAPTED)
 
     @cached_property
-    def segmenter(self) -> FrozenNetwork:
-        return segmenter_of(self.package, self.device)
+    def network(self) -> FrozenNetwork:
+        return frozen_network(self.package, self.device)
 
     @torch.no_grad()
     def segment(self, pixels: np.ndarray) -> Nuclei:
@@ -90,9 +89,9 @@ class NucleiModel(SiteModel):
         A nucleus's class is the type head's answer to the mean of its pixels' features.
         """
         pixels = stain.scaled(pixels, self.weights["stain"].cpu().numpy())
-        view, possible = View(self.segmenter.body, pixels), self.weights["possible"] > 0
-        instances = self.segmenter.outline(view, self.weights)
-        features = self.segmenter.types.standardise(view.describe(instances).mean(1))
+        view, possible = FeatureMaps(self.network.body, pixels), self.weights["possible"] > 0
+        instances = self.network.outline(view, self.weights)
+        features = self.network.types.standardise(view.describe(instances).mean(1))
         logits = type_logits(self._roles, self.weights, adapt(self.weights, features), possible)
         confidence, best = logits.softmax(1).max(1)
         labels = [self.classes[index] for index in best.tolist()]
@@ -103,25 +102,17 @@ class NucleiModel(SiteModel):
     ) -> Callable[[Sequence[int]], Matches]:
         """Segment the test images once. The result gives the matches, by patient, of any rows."""
         scale, each = self.preprocessing.scale, []
-        with progress("Finding nuclei", len(samples)) as advance:
-            for sample in samples:
-                try:
-                    found = segment_image(self.segment, load_pixels(sample, scale))
-                except UnreadableImage:
-                    found = None
-                each.append(Findings.of([sample], self.classes, [found], scale).matches)
-                advance(1)
+        for sample in tracked("Finding nuclei", samples):
+            try:
+                found = segment_image(self.segment, load_pixels(sample, scale))
+            except UnreadableImage:
+                found = None
+            each.append(Findings.of([sample], self.classes, [found], scale).matches)
 
-        def of_rows(rows: Sequence[int]) -> Matches:
-            patients = defaultdict(list)
-            for row in rows:
-                patients[samples[row].patient].append(each[row])
-            return Matches.pooled(
-                [Matches.pooled(patients[p]).as_one_patient() for p in sorted(patients)]
-            )
-
-        return of_rows
+        return lambda rows: Matches.by_patient(
+            ((samples[row].patient, each[row]) for row in rows), self.classes
+        )
 
     @cached_property
     def _roles(self) -> Roles:
-        return Roles.of(self.package.taxonomy, self.classes, self.segmenter.device)
+        return Roles.of(self.package.taxonomy, self.classes, self.network.device)

@@ -101,9 +101,8 @@ def _encoder(name: str, stages: int, pretrained: bool) -> Any:
     except (RuntimeError, IndexError, AssertionError) as error:
         raise unfit from error
     reductions = untrained.feature_info.reduction()
-    if len(set(reductions)) < stages or STRIDE % reductions[-1]:
-        raise unfit
-    if default_config(name).fixed_input_size:
+    falling = len(set(reductions)) == stages and STRIDE % reductions[-1] == 0
+    if not falling or default_config(name).fixed_input_size:
         raise unfit
     try:
         return timm.create_model(name, pretrained=pretrained, **options)

@@ -12,13 +12,14 @@ import tifffile
 from PIL import Image, ImageDraw
 
 from tada.data import geojson
+from tada.data.drawings.files import is_prediction
 from tada.data.masks.instances import Nuclei
 from tada.data.masks.outlines import trace
 from tada.runtime.errors import TadaError
 from tada.runtime.files import Format, replacing
 from tada.tasks.nuclei.findings import count_by_class
 from tada.tasks.nuclei.overlay import colours, outlined, write_overlay
-from tada.tasks.nuclei.slides import Scan
+from tada.tasks.nuclei.slides import ScaledSlide
 from tada.tasks.nuclei.tiles import CORE, Nucleus, one_by_one, paint
 
 OUTLINES = Format("outlines of nuclei", 1)
@@ -40,10 +41,8 @@ class Files(NamedTuple):
 
 def check_outlines(path: Path) -> None:
     """Refuse to replace outlines that a person has corrected: QuPath drops the format's name."""
-    if path.exists():
-        with path.open("rb") as file:
-            if OUTLINES.name.encode() not in file.read(200):
-                raise TadaError(f"{path} has been edited since it was predicted. Move it away.")
+    if path.exists() and not is_prediction(path):
+        raise TadaError(f"{path} has been edited since it was predicted. Move it away.")
 
 
 def write_image(files: Files, image: Image.Image, nuclei: Nuclei, classes: Sequence[str]) -> Files:
@@ -67,7 +66,7 @@ def write_image(files: Files, image: Image.Image, nuclei: Nuclei, classes: Seque
 
 
 def write_slide(
-    files: Files, scan: Scan, nuclei: Iterable[Nucleus], classes: Sequence[str]
+    files: Files, scan: ScaledSlide, nuclei: Iterable[Nucleus], classes: Sequence[str]
 ) -> None:
     """Write a slide's nuclei as they come. The masks are tiled TIFFs at the scale of the model."""
     shrink = max(1, max(scan.shape) / _OVERVIEW_SIDE)
@@ -125,7 +124,7 @@ def _tiles(nuclei: Iterator[Nucleus], shape: tuple[int, int]) -> Iterator[np.nda
         waiting = [item for item in waiting if item[1].box[0].stop > top + CORE]
 
 
-def _write_tiles(path: Path, tiles: Iterable[np.ndarray], scan: Scan, kind: Any) -> None:
+def _write_tiles(path: Path, tiles: Iterable[np.ndarray], scan: ScaledSlide, kind: Any) -> None:
     def packed(tile: np.ndarray) -> bytes:
         return zlib.compress(tile.astype(kind).tobytes(), 1)
 

@@ -24,6 +24,11 @@ def colours(count: int) -> np.ndarray:
     return palette(np.arange(count), bytes=True)[:, :3]
 
 
+def font_of(size: int) -> ImageFont.FreeTypeFont:
+    """Matplotlib's font, which has more scripts than Pillow's own."""
+    return ImageFont.truetype(Path(get_data_path()) / "fonts/ttf/DejaVuSans.ttf", size)
+
+
 def outlined(image: Image.Image, nuclei: Nuclei, classes: Sequence[str]) -> Image.Image:
     """The image with the rim of each nucleus in the colour of its class."""
     numbers, pixels = nuclei.instances, np.array(image)
@@ -39,7 +44,7 @@ def write_overlay(
     path: Path, picture: Image.Image, classes: Sequence[str], counts: np.ndarray
 ) -> None:
     """Write the picture with a legend below it, so that its own pixels keep their places."""
-    font = ImageFont.truetype(Path(get_data_path()) / "fonts/ttf/DejaVuSans.ttf", 13)
+    font = font_of(13)
     listed = np.argsort(-counts, kind="stable")[:_MOST_IN_LEGEND]
     lines = [f"{counts[index]:,} {classes[index][:40]}" for index in listed]
     width = max(picture.width, _LINE + 8 + int(max(map(font.getlength, lines))))

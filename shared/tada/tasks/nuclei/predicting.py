@@ -15,14 +15,14 @@ from tada.data.reading import as_samples, read_rows, zoomed_samples
 from tada.data.sample import Row, Sample, Scale, UnreadableImage
 from tada.data.settings import DataSettings
 from tada.data.slides.slide import is_whole_slide, open_slide
-from tada.runtime.console import notices, progress
+from tada.runtime.console import notices, tracked
 from tada.runtime.errors import TadaError
 from tada.runtime.files import Format
 from tada.tasks.nuclei.fields import zoomed
 from tada.tasks.nuclei.findings import Findings, count_by_class
 from tada.tasks.nuclei.metrics import Matches
 from tada.tasks.nuclei.outputs import Files, check_outlines, write_image, write_slide
-from tada.tasks.nuclei.slides import Scan
+from tada.tasks.nuclei.slides import ScaledSlide
 from tada.tasks.nuclei.tiles import Nucleus, segment_image
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def plan_files(samples: Sequence[Sample], folder: Path) -> list[Files]:
 
 def nuclei_of(model: "NucleiModel", image: Image.Image, sample: Sample) -> Nuclei:
     """The nuclei of the sample's image, on the image's own pixels."""
-    pixels = np.array(zoomed(image, sample, model.preprocessing.scale))
+    pixels = zoomed(image, sample, model.preprocessing.scale)
     return segment_image(model.segment, pixels).resized(image.height, image.width)
 
 
@@ -93,18 +93,18 @@ def predict_nuclei(
         TadaError: If none could be read.
     """
     classes, unreadable = model.classes, {}
-    counts, trust = np.zeros((len(samples), len(classes)), int), np.zeros(len(samples))
+    counts, confidence_sums = np.zeros((len(samples), len(classes)), int), np.zeros(len(samples))
 
     def counting(row: int, nuclei: Iterator[Nucleus]) -> Iterator[Nucleus]:
         for nucleus in nuclei:
             counts[row, classes.index(nucleus.label)] += 1
-            trust[row] += nucleus.confidence
+            confidence_sums[row] += nucleus.confidence
             yield nucleus
 
     def find(row: int, sample: Sample) -> None:
         if is_whole_slide(sample):
             with reading(sample.path):
-                scan = Scan(open_slide(sample.path), model.preprocessing.scale, settings)
+                scan = ScaledSlide(open_slide(sample.path), model.preprocessing.scale, settings)
             stream = counting(row, scan.nuclei(model.segment))
             if files:
                 write_slide(files[row], scan, stream, classes)
@@ -113,23 +113,21 @@ def predict_nuclei(
             return
         nuclei = nuclei_of(model, image := load_image(sample), sample)
         assert nuclei.confidence is not None
-        counts[row], trust[row] = count_by_class(nuclei, classes), nuclei.confidence.sum()
+        counts[row], confidence_sums[row] = count_by_class(nuclei, classes), nuclei.confidence.sum()
         if files:
             files[row] = write_image(files[row], image, nuclei, classes)
 
     if files:
         numbers = {"class_numbers": dict(enumerate(classes, 1))}
         LEGEND.write_json(files[0].instances.with_name(LEGEND_NAME), numbers)
-    with progress("Finding nuclei", len(samples)) as advance:
-        for row, sample in enumerate(samples):
-            try:
-                find(row, sample)
-            except UnreadableImage as error:
-                unreadable[row], counts[row] = str(error), 0
-            advance(1)
+    for row, sample in enumerate(tracked("Finding nuclei", samples)):
+        try:
+            find(row, sample)
+        except UnreadableImage as error:
+            unreadable[row], counts[row] = str(error), 0
     if len(unreadable) == len(samples):
-        others = f" None of the {len(samples):,} images can be read." * (len(samples) > 1)
+        others = f" None of the {len(samples):,} images can be read." if len(samples) > 1 else ""
         raise TadaError(unreadable[0] + others)
     seen, totals = ~np.isin(np.arange(len(samples)), list(unreadable)), counts.sum(axis=1)
-    confidence = trust / np.where(totals, totals, np.nan)
+    confidence = confidence_sums / np.where(totals, totals, np.nan)
     return Findings(classes, counts, seen, confidence, Matches.none(classes)), unreadable

@@ -48,7 +48,7 @@ class _Nuclei(Scoring):
         return counts
 
     def confusion(self, counts: np.ndarray) -> np.ndarray:
-        unclassed = counts[:, panoptic.ELSEWISE] + counts[:, panoptic.MISSED]
+        unclassed = counts[:, panoptic.OTHER_CLASS] + counts[:, panoptic.MISSED]
         return np.c_[counts[:, : -panoptic.EXTRA], unclassed].round().astype(int)
 
     def resample(self, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:

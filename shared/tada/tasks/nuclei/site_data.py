@@ -23,11 +23,11 @@ from tada.tasks.nuclei import stain
 from tada.tasks.nuclei.fields import load_pixels
 from tada.tasks.nuclei.findings import Findings
 from tada.tasks.nuclei.hierarchy import foreground_part
-from tada.tasks.nuclei.model import NucleiModel, segmenter_of
+from tada.tasks.nuclei.model import NucleiModel, frozen_network
 from tada.tasks.nuclei.site import NucleiSite, TypeHead
-from tada.tasks.nuclei.survey import BACKGROUND, NUCLEUS, Rows, Survey
 from tada.tasks.nuclei.tables import write_counts
 from tada.tasks.nuclei.tiles import segment_image
+from tada.tasks.nuclei.training_rows import BACKGROUND, NUCLEUS, Rows, TrainingRows
 
 _PARTIAL = (
     "Some test images are only partly annotated. Nuclei that are wrongly found in the rest of them "
@@ -38,13 +38,13 @@ _PARTIAL = (
 @dataclass(eq=False)
 class NucleiData(SiteData[NucleiSite]):
     def __post_init__(self) -> None:
-        self._segmenter = segmenter_of(self.package, self.device)
+        self._network = frozen_network(self.package, self.device)
         train = [sample for sample in self.samples if sample.split == "train"]
-        self._survey = Survey(self._segmenter, train, self.recipe)
-        causes = {s: s.problem for s in self.samples if s.problem} | self._survey.unreadable
+        self._rows = TrainingRows(self._network, train, self.recipe)
+        causes = {s: s.problem for s in self.samples if s.problem} | self._rows.unreadable
         self.unreadable = {row: causes[s] for row, s in enumerate(self.samples) if s in causes}
         self._readable = sum(sample not in causes for sample in train)
-        if self._readable and not self._survey.nuclei.labels:
+        if self._readable and not self._rows.nuclei.labels:
             raise TadaError(
                 f"{self.samples[0].place}: the source's model finds no nucleus in this site's "
                 "training images, and none is annotated. Check their scale (`image_mpp`), or "
@@ -52,41 +52,41 @@ class NucleiData(SiteData[NucleiSite]):
             )
 
     def site(self, rows: Sequence[int], classes: tuple[str, ...]) -> NucleiSite | None:
-        survey, segmenter, taxonomy = self._survey, self._segmenter, self.package.taxonomy
+        found, network, taxonomy = self._rows, self._network, self.package.taxonomy
         if len(rows) < self._readable:
-            survey = Survey(segmenter, [self.samples[row] for row in rows], self.recipe)
-        if not survey.nuclei.labels:
+            found = TrainingRows(network, [self.samples[row] for row in rows], self.recipe)
+        if not found.nuclei.labels:
             return None
-        weights, seen = segmenter.source_weights(classes, self.recipe), self.seen(classes)
+        weights, seen = network.source_weights(classes, self.recipe), self.seen(classes)
         allows = {
-            name: taxonomy.meanings(name, classes) for name in set(survey.nuclei.labels) if name
+            name: taxonomy.meanings(name, classes) for name in set(found.nuclei.labels) if name
         }
-        both = torch.eye(2, device=segmenter.device)
+        both = torch.eye(2, device=network.device)
         ground = Site(
             classes=(BACKGROUND, NUCLEUS),
             pool=_pool(
-                survey.ground, {BACKGROUND: [True, False], NUCLEUS: [False, True]}, [True] * 2
+                found.ground, {BACKGROUND: [True, False], NUCLEUS: [False, True]}, [True] * 2
             ),
             head=Head(Roles(both, both[0] < 0)),
-            source=segmenter.foreground,
+            source=network.foreground,
             source_weights=foreground_part(weights),
             seen=both[0] >= 0,
         )
         return NucleiSite(
             classes=classes,
-            pool=_pool(survey.nuclei, allows, seen),
-            head=TypeHead(Roles.of(taxonomy, classes, segmenter.device)),
-            source=segmenter.types,
+            pool=_pool(found.nuclei, allows, seen),
+            head=TypeHead(Roles.of(taxonomy, classes, network.device)),
+            source=network.types,
             source_weights=weights,
             seen=ground.seen.new_tensor(seen),
-            pixels=torch.cat(survey.nuclei.pixels),
+            pixels=torch.cat(found.nuclei.pixels),
             ground=ground,
         )
 
     def model(
         self, site: NucleiSite, state: MethodState, possible: Tensor, decision: Decision
     ) -> NucleiModel:
-        factors = self._survey.stain
+        factors = self._rows.stain
         weights = state.weights | site.source.tensors({"stain": factors})
         if (factors != stain.UNCHANGED).any():
             matched = "Images get {:.2f} times their haematoxylin and {:.2f} times their eosin"
@@ -99,7 +99,7 @@ class NucleiData(SiteData[NucleiSite]):
         """What a model finds in the annotated test images, or in ``every`` image."""
         scale, wanted = model.preprocessing.scale, [every or s.is_scored for s in self.samples]
 
-        def found() -> Iterator[Nuclei | None]:
+        def each_image() -> Iterator[Nuclei | None]:
             with progress("Predicting", sum(wanted)) as advance:
                 for row, sample in enumerate(self.samples):
                     try:
@@ -109,7 +109,7 @@ class NucleiData(SiteData[NucleiSite]):
                     yield None if pixels is None else segment_image(model.segment, pixels)
                     advance(wanted[row])
 
-        return Findings.of(self.samples, model.classes, found(), scale)
+        return Findings.of(self.samples, model.classes, each_image(), scale)
 
     def outcome(self, site: NucleiSite, model: NucleiModel) -> Outcome:
         before = self.predict(NucleiModel.source_only(self.package, self.device))
@@ -123,7 +123,7 @@ class NucleiData(SiteData[NucleiSite]):
         totals = zip(found.classes, found.counts.sum(axis=0).tolist(), strict=True)
         partial = any(s.is_scored and s.masks and s.masks.complete is False for s in self.samples)
         return {
-            "notes": [_PARTIAL] * partial,
+            "notes": [_PARTIAL] if partial else [],
             "data": {"unreadable": int((~found.seen).sum())},
             "predicted": {name: {"after": count} for name, count in totals},
         }

@@ -12,14 +12,14 @@ from tada.data.settings import DataSettings
 from tada.data.slides.slide import Slide
 from tada.data.slides.tiling import given_mpp, pixel_ratio
 from tada.data.slides.tissue import find_tissue
-from tada.runtime.console import progress
+from tada.runtime.console import tracked
 from tada.tasks.nuclei.tiles import CORE, Nucleus, Segment, find_nuclei
 
 CELLS = 12
 """Tissue is looked for in this many cells along each side of a core."""
 
 
-class Scan:
+class ScaledSlide:
     """A slide at the scale of a model.
 
     Attributes:
@@ -48,14 +48,8 @@ class Scan:
 
     def nuclei(self, segment: Segment) -> Iterator[Nucleus]:
         """From the top down, in the model's pixels."""
-        with progress(self.slide.path.name, len(self.cores)) as advance:
-
-            def cores() -> Iterator[tuple[int, int]]:
-                for corner in self.cores:
-                    yield corner
-                    advance(1)
-
-            yield from find_nuclei(segment, self._read, self.shape, cores())
+        cores = tracked(self.slide.path.name, self.cores)
+        return find_nuclei(segment, self._read, self.shape, cores)
 
     def _read(self, top: int, left: int, height: int, width: int) -> np.ndarray:
         with reading(self.slide.path):

@@ -24,10 +24,10 @@ from tada.package.contents import (
     taxonomy_of,
 )
 from tada.recipe import Recipe
-from tada.runtime.console import progress
+from tada.runtime.console import tracked
 from tada.runtime.errors import TadaError
 from tada.tasks.nuclei import stain
-from tada.tasks.nuclei.features import PIXELS, SHAPES, View, random_places
+from tada.tasks.nuclei.features import PIXELS, SHAPES, FeatureMaps, random_places
 from tada.tasks.nuclei.fields import load_field
 from tada.tasks.nuclei.network import Body, Heads
 from tada.tasks.nuclei.source_training import Annotated, train
@@ -161,19 +161,17 @@ def _described(
     chosen = {id(part): part for some in (*holders.values(), drawn) for part in some[:each]}
     types: list[tuple[Tensor, ...]] = []
     ground: list[tuple[Tensor, ...]] = []
-    with progress("Describing the source's nuclei", len(chosen)) as advance:
-        for pixels, nuclei, patient in chosen.values():
-            view = View(body, restained_image(pixels, rng))
-            labels = nuclei.positions(classes)
-            rows = _evenly(labels, rng)
-            features = view.describe(nuclei.instances).cpu()[rows]
-            one = features[np.arange(len(rows)), rng.integers(PIXELS, size=len(rows))]
-            whose = torch.full((len(rows),), patient)
-            types.append((one, features.mean(1), torch.from_numpy(labels[rows]), whose))
-            places = random_places(nuclei.known, DESCRIBED_PIXELS, rng)
-            inside = torch.from_numpy(nuclei.instances[*places.T] > 0).long()
-            ground.append((view.finest_at(places).cpu(), inside, torch.full_like(inside, patient)))
-            advance(1)
+    for pixels, nuclei, patient in tracked("Describing the source's nuclei", chosen.values()):
+        view = FeatureMaps(body, restained_image(pixels, rng))
+        labels = nuclei.positions(classes)
+        rows = _evenly(labels, rng)
+        features = view.describe(nuclei.instances).cpu()[rows]
+        one = features[np.arange(len(rows)), rng.integers(PIXELS, size=len(rows))]
+        whose = torch.full((len(rows),), patient)
+        types.append((one, features.mean(1), torch.from_numpy(labels[rows]), whose))
+        places = random_places(nuclei.known, DESCRIBED_PIXELS, rng)
+        inside = torch.from_numpy(nuclei.instances[*places.T] > 0).long()
+        ground.append((view.finest_at(places).cpu(), inside, torch.full_like(inside, patient)))
     one, means, *rest = map(torch.cat, zip(*types, strict=True))
     plain, inside, patients = map(torch.cat, zip(*ground, strict=True))
     return (

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tada.equations.segmentation import cross_entropy_and_dice, distance_loss
-from tada.runtime.console import progress
+from tada.runtime.console import tracked
 from tada.tasks.nuclei.maps import distance_maps
 from tada.tasks.nuclei.network import Body, Heads, Maps
 from tada.tasks.nuclei.settings import NucleiSettings
@@ -55,24 +55,22 @@ def train(
     rates = [settings.source_learning_rate, settings.encoder_learning_rate]
     optimiser = torch.optim.AdamW(groups, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rates, steps + 20, pct_start=0.1)
-    appeal = np.sqrt([len(image.types) for image in images])
+    odds = np.sqrt([len(image.types) for image in images])
     body.train()
-    with progress("Training the source's network", steps) as advance:
-        for _ in range(steps):
-            drawn = rng.choice(len(images), settings.source_batch_size, p=appeal / appeal.sum())
-            crops = [_crop(images[index], settings.crop, rng) for index in drawn]
-            pixels, *targets = (
-                torch.from_numpy(np.stack(part)).to(body.mean.device)
-                for part in zip(*crops, strict=True)
-            )
-            pixels = restained(pixels.permute(0, 3, 1, 2) / 255, rng)
-            optimiser.zero_grad()
-            with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
-                decoded = body(pixels)[1]
-            _loss(heads(decoded, pixels.shape[2:]), *targets).backward()
-            optimiser.step()
-            schedule.step()
-            advance(1)
+    for _ in tracked("Training the source's network", range(steps)):
+        drawn = rng.choice(len(images), settings.source_batch_size, p=odds / odds.sum())
+        crops = [_crop(images[index], settings.crop, rng) for index in drawn]
+        pixels, *targets = (
+            torch.from_numpy(np.stack(part)).to(body.mean.device)
+            for part in zip(*crops, strict=True)
+        )
+        pixels = restained(pixels.permute(0, 3, 1, 2) / 255, rng)
+        optimiser.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+            decoded = body(pixels)[1]
+        _loss(heads(decoded, pixels.shape[2:]), *targets).backward()
+        optimiser.step()
+        schedule.step()
     body.eval()
 
 

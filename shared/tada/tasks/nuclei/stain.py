@@ -20,13 +20,13 @@ LEAST_SIDE = 64
 """A smaller image may hold no nucleus, and so would understate the haematoxylin."""
 
 TISSUE, LEAST_TISSUE = 0.15, 0.2
-"""A window counts if this second fraction of its pixels is denser than the first."""
+"""The optical density above which a pixel is tissue, and the fraction that a window needs."""
 
 FAINTEST, GREATEST_FACTOR = 0.05, 4.0
 
 
 def strengths(images: Iterable[np.ndarray], rng: np.random.Generator) -> np.ndarray | None:
-    """How much haematoxylin and eosin the darkest hundredth of a usual window's tissue holds.
+    """Haematoxylin and eosin: the median over windows of their 99th percentile in tissue.
 
     None if the images show no tissue, or another stain.
     """

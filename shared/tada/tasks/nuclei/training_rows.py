@@ -11,16 +11,16 @@ from torch import Tensor
 from tada.data.masks.instances import Nuclei
 from tada.data.sample import Sample, UnreadableImage
 from tada.recipe import Recipe
-from tada.runtime.console import progress
+from tada.runtime.console import tracked
 from tada.tasks.nuclei import stain
-from tada.tasks.nuclei.features import PIXELS, View, random_places
+from tada.tasks.nuclei.features import PIXELS, FeatureMaps, random_places
 from tada.tasks.nuclei.fields import load_field, load_pixels
 from tada.tasks.nuclei.model import FrozenNetwork
 from tada.tasks.nuclei.views import pieces
 
 MOST_NUCLEI, MOST_PIXELS = 8192, 1024 * 256**2
-"""A site learns from about so many nuclei with a class, and so many without, which it seeks in so
-many pixels of images without annotations."""
+"""The limit on nuclei with a class, and on those without; and on the pixels of unannotated images
+that are searched for the latter."""
 
 KEPT_PIXELS = 4
 """Of each nucleus, for the gradient steps."""
@@ -56,7 +56,7 @@ class Rows:
         self.samples += samples
 
 
-class Survey:
+class TrainingRows:
     """The nuclei and pixels of some training images.
 
     Annotated nuclei keep their outlines. Elsewhere the source's model finds them.
@@ -65,26 +65,24 @@ class Survey:
         stain: The factors on haematoxylin and eosin with which the network saw the images.
     """
 
-    def __init__(self, segmenter: FrozenNetwork, samples: Sequence[Sample], recipe: Recipe) -> None:
+    def __init__(self, network: FrozenNetwork, samples: Sequence[Sample], recipe: Recipe) -> None:
         self.nuclei, self.ground = Rows(), Rows()
         self.unreadable: dict[Sample, str] = {}
-        self._segmenter, self._rng = segmenter, np.random.default_rng(recipe.seed)
-        self._weights = segmenter.source_weights(segmenter.package.taxonomy.leaves, recipe)
+        self._network, self._rng = network, np.random.default_rng(recipe.seed)
+        self._weights = network.source_weights(network.package.taxonomy.leaves, recipe)
         self._counts: Counter[str | None] = Counter()
         self._searched, self.stain = 0, stain.UNCHANGED
         if recipe.task_options.match_stain:
             own = stain.strengths(self._some_images(samples), self._rng)
-            self.stain = stain.factors(own, segmenter.package.part("stain").get("strengths"))
-        with progress("Finding nuclei", len(samples)) as advance:
-            for sample in self._rarest_first(samples):
-                if self._has_room(sample):
-                    self._read(sample)
-                advance(1)
+            self.stain = stain.factors(own, network.package.part("stain").get("strengths"))
+        for sample in tracked("Finding nuclei", self._rarest_first(samples)):
+            if self._has_room(sample):
+                self._read(sample)
 
     def _some_images(self, samples: Sequence[Sample]) -> Iterator[np.ndarray]:
         for row in self._rng.permutation(len(samples))[: stain.MEASURED_IMAGES]:
             with suppress(UnreadableImage):  # It is listed when its nuclei are sought.
-                yield load_pixels(samples[row], self._segmenter.package.preprocessing.scale)
+                yield load_pixels(samples[row], self._network.package.preprocessing.scale)
 
     def _rarest_first(self, samples: Sequence[Sample]) -> list[Sample]:
         """At random, but for the images of rare classes, which a large site must not pass over."""
@@ -103,7 +101,7 @@ class Survey:
 
     def _read(self, sample: Sample) -> None:
         try:
-            pixels, nuclei = load_field(sample, self._segmenter.package.preprocessing.scale)
+            pixels, nuclei = load_field(sample, self._network.package.preprocessing.scale)
         except UnreadableImage as error:
             self.unreadable[sample] = error.cause
             return
@@ -115,11 +113,11 @@ class Survey:
         self._searched += nothing.size * (not sample.labels)
 
     def _examine(self, sample: Sample, pixels: np.ndarray, annotated: Nuclei) -> None:
-        view = View(self._segmenter.body, pixels)
+        view = FeatureMaps(self._network.body, pixels)
         self._counts.update(annotated.labels)
         self._add(view, annotated, [sample] * annotated.count)
         if not annotated.complete and self._counts[None] < MOST_NUCLEI:
-            instances = self._segmenter.outline(view, self._weights)
+            instances = self._network.outline(view, self._weights)
             found = Nuclei.of(instances, [None] * int(instances.max()))
             found = found.only(4 * found.sums(annotated.known) < found.areas)
             self._add(view, found, [sample] * found.count)
@@ -131,9 +129,9 @@ class Survey:
             (BACKGROUND, NUCLEUS)[i] if k else None
             for i, k in zip(inside.tolist(), known, strict=True)
         ]
-        features = self._segmenter.foreground.standardise(view.finest_at(places))
+        features = self._network.foreground.standardise(view.finest_at(places))
         self.ground.add(features[:, None], labels, [sample] * len(labels))
 
-    def _add(self, view: View, nuclei: Nuclei, samples: list[Sample]) -> None:
-        features = self._segmenter.types.standardise(view.describe(nuclei.instances))
+    def _add(self, view: FeatureMaps, nuclei: Nuclei, samples: list[Sample]) -> None:
+        features = self._network.types.standardise(view.describe(nuclei.instances))
         self.nuclei.add(features, nuclei.labels, samples)
