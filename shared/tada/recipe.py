@@ -205,6 +205,9 @@ class Recipe(Settings):
         if "task_options" in values:
             raise ValueError(f"the task's own settings belong in the section `{name}`")
         options = validate(task.Options, values.pop(name, None) or {}, place=name)
+        for key in values.keys() - cls.model_fields.keys():
+            if key in TASKS.names():
+                raise ValueError(f"the section `{key}` does nothing with `task: {name}`. Delete it")
         return values | {"task_options": options}
 
     @model_serializer(mode="wrap")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tada.data.stated import class_shares, grade_ranks, unknown_names
+from tada.data.stated import class_prior, grade_ranks, unknown_names
 from tada.data.taxonomy import Taxonomy
 from tada.recipe import Recipe
 from tada.runtime.errors import TadaError
@@ -14,7 +14,7 @@ CLASSES = "normal", "low", "high"
 
 def shares(text, seen=(True, True, True)):
     site = validate(SiteSettings, {"name": "a", "data": "a"}, [f"class_mix={text}"], place="test")
-    return class_shares(site.class_mix, TAXONOMY, CLASSES, seen)
+    return class_prior(site.class_mix, TAXONOMY, CLASSES, seen)
 
 
 @pytest.mark.parametrize(

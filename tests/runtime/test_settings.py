@@ -167,7 +167,7 @@ def test_a_tasks_section_survives_being_written_and_sent(tmp_path):
     [
         (["task=nuclei", "nuclei.pastes=8"], 'nuclei: "pastes" is not a setting'),
         (["task=nuclei", "nuclei.widht=8"], 'Did you mean "width"'),
-        (["nuclei.width=8"], '"nuclei" is not a setting'),
+        (["nuclei.width=8"], "`nuclei` does nothing with `task: classification`"),
         (["task=bags", "task_options.background=a"], "belong in the section `bags`"),
     ],
 )

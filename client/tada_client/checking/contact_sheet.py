@@ -69,7 +69,7 @@ def write_contact_sheet(
     if len(classes) > MOST_CLASSES:
         strips.append(_heading(f"... and {len(classes) - MOST_CLASSES:,} more classes"))
     stacked = np.vstack([np.asarray(strip) for strip in strips + overviews])
-    with replacing(path, private=True) as draft:
+    with replacing(path, owner_only=True) as draft:
         Image.fromarray(stacked).save(draft, "PNG")
     return faults
 

@@ -57,4 +57,4 @@ class Contribution:
             name: getattr(self, name) for name in ("run", "round", "state", "policy", "multiplier")
         }
         fields["withheld"] = self.screened.withheld
-        _FORMAT.write_arrays(folder / PATH, self.screened.arrays, fields, private=True)
+        _FORMAT.write_arrays(folder / PATH, self.screened.arrays, fields, owner_only=True)

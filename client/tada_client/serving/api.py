@@ -43,7 +43,7 @@ class Fault(BaseModel):
 def token_of(site: Path) -> str:
     """The site's token, made on first use and readable only by its owner."""
     if not (path := site / TOKEN).exists():
-        write_whole(path, secrets.token_urlsafe(32) + "\n", private=True)
+        write_whole(path, secrets.token_urlsafe(32) + "\n", owner_only=True)
     token = path.read_text("utf-8-sig", "replace").strip()
     if len(token) < SHORTEST_TOKEN or not (token.isascii() and token.isprintable()):
         raise TadaError(

@@ -16,7 +16,7 @@ from tada.adaptation.site_model import Decision, SiteModel
 from tada.adaptation.state import NOISY_SUMS, NoisySums, State, Update
 from tada.adaptation.task import initial_state, method_for, task_for
 from tada.data.sample import Sample
-from tada.data.stated import class_shares, grade_ranks
+from tada.data.stated import class_prior, grade_ranks
 from tada.data.taxonomy import class_key
 from tada.encoders.embedding import list_unreadable
 from tada.equations.class_sums import means_and_counts
@@ -134,7 +134,7 @@ class Learner:
             return None
         taxonomy, tensor = self.data.package.taxonomy, site.pool.features.new_tensor
         if self._class_mix:
-            shares = class_shares(self._class_mix, taxonomy, classes, self.data.seen(classes))
+            shares = class_prior(self._class_mix, taxonomy, classes, self.data.seen(classes))
             site = replace(site, class_mix=tensor(shares))
         if ordered := self.data.recipe.ordered:
             site = replace(site, grades=tensor(grade_ranks(ordered, taxonomy, classes)))

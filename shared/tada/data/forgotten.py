@@ -25,7 +25,7 @@ def forget_patient(site: Path, patient: str, images: Iterable[Row] = ()) -> None
         "patients": sorted(patients | {_hash(class_key(patient))}),
         "images": sorted(contents),
     }
-    _FORGOTTEN.write_json(site / FORGOTTEN, fields, private=True)
+    _FORGOTTEN.write_json(site / FORGOTTEN, fields, owner_only=True)
 
 
 def forgotten_patients(site: Path | None) -> Callable[[str], bool]:

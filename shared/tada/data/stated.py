@@ -56,7 +56,7 @@ def unknown_names(key: str, names: Iterable[str], classes: Collection[str]) -> l
     return unknown
 
 
-def class_shares(
+def class_prior(
     mix: Mapping[str, float], taxonomy: Taxonomy, classes: Sequence[str], seen: Sequence[bool]
 ) -> np.ndarray:
     """``(classes,)``, with sum 1. A split class's share goes to its parts equally.
@@ -64,7 +64,7 @@ def class_shares(
     The classes that ``mix`` leaves out, unless they are not ``seen``, divide what remains of 1, or
     of 100 if the values add up to more than 1.
 
-    >>> class_shares({"a": 50}, Taxonomy(source=("a", "b", "c")), "abc", [True] * 3).tolist()
+    >>> class_prior({"a": 50}, Taxonomy(source=("a", "b", "c")), "abc", [True] * 3).tolist()
     [0.5, 0.25, 0.25]
     """
     shares, named = np.zeros(len(classes)), np.zeros(len(classes), bool)

@@ -167,5 +167,5 @@ def _drafts(folder: Path) -> list[Path]:
 
 def _write(folder: Path, entries: Sequence[Entry], features: np.ndarray) -> Path:
     shard = folder / f"{secrets.token_hex(8)}.safetensors"
-    FORMAT.write_arrays(shard, {"features": features}, {"entries": entries}, private=True)
+    FORMAT.write_arrays(shard, {"features": features}, {"entries": entries}, owner_only=True)
     return shard

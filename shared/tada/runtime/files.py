@@ -25,15 +25,15 @@ class DamagedFile(TadaError):
 
 
 @contextmanager
-def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
+def replacing(path: Path, *, owner_only: bool = False) -> Iterator[Path]:
     """Yield a draft that takes the place of ``path`` once the block ends without an error.
 
     Args:
-        private: Make the file readable by its owner only, from its first byte.
+        owner_only: Make the file readable by its owner only, from its first byte.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{secrets.token_hex(4)}.{path.name}")
-    draft.touch(mode=0o600 if private else 0o666)
+    draft.touch(mode=0o600 if owner_only else 0o666)
     try:
         yield draft
         with draft.open("rb+") as file:
@@ -43,9 +43,9 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write_whole(path: Path, content: bytes | str, *, private: bool = False) -> None:
+def write_whole(path: Path, content: bytes | str, *, owner_only: bool = False) -> None:
     """Write ``content`` (text as UTF-8) so that a crash leaves the old file or the new one."""
-    with replacing(path, private=private) as draft:
+    with replacing(path, owner_only=owner_only) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
@@ -77,9 +77,11 @@ class Format:
             )
         return {key: value for key, value in document.items() if key not in ("format", "version")}
 
-    def write_json(self, path: Path, fields: Mapping[str, Any], *, private: bool = False) -> None:
+    def write_json(
+        self, path: Path, fields: Mapping[str, Any], *, owner_only: bool = False
+    ) -> None:
         text = json.dumps(self.stamp(fields), indent=2, ensure_ascii=False, allow_nan=False)
-        write_whole(path, text + "\n", private=private)
+        write_whole(path, text + "\n", owner_only=owner_only)
 
     def read_json(self, path: Path) -> dict[str, Any]:
         try:
@@ -93,13 +95,13 @@ class Format:
         arrays: Mapping[str, np.ndarray],
         fields: Mapping[str, Any],
         *,
-        private: bool = False,
+        owner_only: bool = False,
     ) -> None:
         """Write safetensors, with ``fields`` and the digests of both as JSON in the header."""
         dense = {name: np.asarray(array, order="C") for name, array in arrays.items()}
         header = self.stamp(fields) | {_ARRAYS_DIGEST: _digest_of_arrays(dense)}
         header[_HEADER_DIGEST] = _digest_of_header(header)
-        write_whole(path, save(dense, {"tada": json.dumps(header)}), private=private)
+        write_whole(path, save(dense, {"tada": json.dumps(header)}), owner_only=owner_only)
 
     def read_arrays(self, path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """The arrays and fields, exactly as they were written, or else :class:`DamagedFile`."""

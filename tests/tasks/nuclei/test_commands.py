@@ -148,6 +148,7 @@ def test_what_serves_only_classifiers_says_so(run, site, tmp_path):
         with pytest.raises(TadaError, match="nuclei"):
             client(*words, "--site", site)
     package = shutil.copy(next(site.parent.glob("packages/*.safetensors")), tmp_path)
+    sites = [{"name": "a", "data": str(run.parent / "site-1.csv")}]
+    (tmp_path / "other.yaml").write_text(json.dumps({"prepared": package, "sites": sites}))
     with pytest.raises(TadaError, match="needs `task: nuclei`"):
-        overrides = ["task=classification", f"prepared={package}"]
-        simulate(run.parent / "scenario.yaml", tmp_path / "run", overrides=overrides)
+        simulate(tmp_path / "other.yaml", tmp_path / "run")

@@ -24,7 +24,7 @@ def write_key(path: Path, key: PrivateKey) -> None:
     pem = key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
-    write_whole(path, pem, private=True)
+    write_whole(path, pem, owner_only=True)
 
 
 def read_key(path: Path) -> PrivateKey:
