@@ -1,66 +1,74 @@
-"""Time and memory of a simulation with many sites, each a copy of one of a scenario's own.
+"""Time and memory of `tada-sim run` on `colon`: as it is, on Ray, and with copies of its sites.
 
-    python benchmarks/many_sites.py SCENARIO.yaml --out DIR [--sites 100] [--images N] [--cache DIR]
-
-The scenario's sites must be tables with a `path` column. Other options go to `tada-sim run`.
+python benchmarks/many_sites.py --out runs/bench/many-sites
 """
 
 import argparse
-import csv
 import json
-import sys
+import shutil
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-from timing import BIN, cost_of
+from published import markdown, publish
+from results import kept
+from scenarios import make_scenario
+from timing import BIN, Cost, cost_of
 
-from tada.data.tables.spreadsheet import write_csv
 from tada_client.outgoing.ledger import read_ledger
 from tada_server.rounds.status import read_status
 from tada_sim.scenario import load_scenario
 
 
-def thinned(table: Path, out: Path, images: int, rng: np.random.Generator) -> Path:
-    """A table of so many of the rows, which keeps the labelled training rows first."""
-    with table.open(newline="", encoding="utf-8-sig") as file:
-        rows = list(csv.DictReader(file))
-    rows = [rows[index] for index in rng.permutation(len(rows))]
-    rows.sort(key=lambda row: not row.get("label") or row.get("split") == "test")
-    kept = [row | {"path": str(table.parent / row["path"])} for row in rows[:images]]
-    write_csv(out, list(kept[0]), (list(row.values()) for row in kept))
-    return out
+def with_copies(path: Path, count: int) -> Path:
+    values = load_scenario(path).model_dump(mode="json", exclude_unset=True)
+    originals = values["sites"]
+    sites = [originals[n % len(originals)] | {"name": f"site-{n + 1}"} for n in range(count)]
+    (copy := path.with_name("copies.yaml")).write_text(json.dumps(values | {"sites": sites}))
+    return copy
+
+
+def simulated(path: Path, out: Path, cache: Path, threads: int | None, *options: str) -> Cost:
+    """Every site must be in every round, with masks."""
+    shutil.rmtree(out, ignore_errors=True)
+    words = "run", path, "--out", out, f"--set=cache={cache}", *options
+    cost = cost_of(BIN / "tada-sim", *words, threads=threads)
+    status, sites = read_status(out / "coordinator"), load_scenario(path).sites
+    assert status and status.history
+    assert all(len(round.sites) == len(sites) for round in status.history)
+    shares = [entry for entry in read_ledger(out / "sites/site-1") if entry.kind == "shares"]
+    assert len(shares) >= len(status.history)
+    return cost
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenario", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--sites", type=int, default=100)
-    parser.add_argument("--images", type=int, default=sys.maxsize, help="The most at a site.")
     parser.add_argument("--cache", type=Path, help="A feature cache to share. Default: OUT/cache.")
-    options, passed_on = parser.parse_known_args()
-    out, rng = options.out.absolute(), np.random.default_rng(0)
-    scenario, sites = load_scenario(options.scenario), []
-    for number in range(options.sites):
-        name, original = f"site-{number + 1}", scenario.sites[number % len(scenario.sites)]
-        table = thinned(original.data, out / f"tables/{name}.csv", options.images, rng)
-        sites.append({"name": name, "data": str(table), "classes": original.classes})
-    cache = (options.cache or out / "cache").absolute()
-    values = scenario.model_dump(mode="json", exclude_unset=True)
-    (path := out / "scenario.yaml").write_text(json.dumps(values | {"sites": sites}))
-    cost = cost_of(BIN / "tada-sim", "run", path, "--out", out, f"--set=cache={cache}", *passed_on)
+    given = parser.parse_args()
+    out, cache = given.out.absolute(), (given.cache or given.out / "cache").absolute()
+    four = make_scenario("colon", 0, out / "colon")
 
-    status, results = read_status(out / "coordinator"), (out / "results.json").read_text()
-    assert status and status.history
-    assert all(len(round.sites) == options.sites for round in status.history)
-    entries = read_ledger(out / "sites/site-1")
-    assert sum(entry.kind == "shares" for entry in entries) >= len(status.history)
-    sent = sum(entry.bytes for entry in entries if entry.round == 1)
-    print(
-        f"{options.sites} sites in each of {len(status.history)} masked rounds: "
-        f"{cost.seconds:.0f} s, {cost.cpu_seconds:.0f} s of CPU, {cost.gigabytes:.2f} GB at most, "
-        f"{sent:,} bytes a site and round, macro-F1 {json.loads(results)['after']['macro_f1']}"
-    )
+    def timed(name: str, path: Path, threads: int | None, *options: str) -> list[str]:
+        measure = partial(simulated, path, out / name, cache, threads, *options)
+        seconds, _, gigabytes = kept(out / f"{name}.json", measure)
+        return [f"{seconds:.0f} s", f"{gigabytes:.1f} GB"]
+
+    timed("filling the cache", four, None)
+    rows = {
+        "4": timed("local", four, None),
+        "4, on one thread": timed("one", four, 1),
+        "4, on [Ray](simulation.md#ray) workers of one thread": [
+            *(timed("ray", four, 1, "--engine=ray", "--cpus=1")[0], ""),
+        ],
+        f"{given.sites} copies of those, on one thread": timed(
+            f"copies-{given.sites}", with_copies(four, given.sites), 1
+        ),
+    }
+    for file in (out / "one").glob("sites/*/predictions.csv"):
+        assert file.read_bytes() == (out / "ray" / file.relative_to(out / "one")).read_bytes()
+    text = markdown(["Sites", "Time", "Peak memory"], ([k, *cells] for k, cells in rows.items()))
+    publish("speed.md", "many-sites", text)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 import h5py
 import numpy as np
+from published import publish
 
 import tada
 from tada.recipe import Recipe
@@ -33,23 +34,27 @@ def write_slides(folder: Path, slides: int, tiles: int, width: int) -> Path:
     return folder / "slides.csv"
 
 
-def report(stage: str) -> None:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(f"{stage}: a peak of {peak:.2f} GiB, after {time.process_time():.0f} CPU-seconds")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in (("slides", 1000), ("tiles", 10_000), ("width", 512)):
         parser.add_argument(f"--{name}", type=int, default=default)
+    sizes = vars(parser.parse_args())
     with TemporaryDirectory() as name:
-        table = write_slides(folder := Path(name), **vars(parser.parse_args()))
+        table = write_slides(folder := Path(name), **sizes)
         tada.prepare_package(table, folder / "package", task="bags")
-        report("Prepared")
+        prepared = time.process_time()
         (folder / "config.yaml").write_text(f"name: site\ndata: {table.name}")
         site = Site(folder / "config.yaml")
-        done = site.adapt_alone(site.keep_package(folder / "package"), Recipe(task="bags"))
-        report(f"Adapted, and predicted {done.results['predicted']}")
+        site.adapt_alone(site.keep_package(folder / "package"), Recipe(task="bags"))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    adapted = time.process_time() - prepared
+    text = (
+        f"With {sizes['slides']:,} slides of {sizes['tiles']:,} synthetic tiles and "
+        f"{sizes['width']} imported features, memory peaks at {peak:.1f} GiB.\n"
+        f"With the files in the page cache, preparing takes {prepared:.0f} CPU-seconds, "
+        f"and adapting and predicting {adapted:.0f}."
+    )
+    publish("bags.md", "many-tiles", text)
 
 
 if __name__ == "__main__":

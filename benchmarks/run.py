@@ -60,6 +60,8 @@ PARTS = {
     "speed": Part("speed.py --out {out}/speed.json", "timed", ("colon",)),
     "deployment": Part(f"deployment.py {FOLDERS}", "timed"),
     "growth": Part("growth.py --out {out}", "timed"),
+    "many-sites": Part(f"many_sites.py {FOLDERS}", "timed", ("colon",)),
+    "many-tiles": Part("many_tiles.py", "timed"),
     "million": Part("million.py", "timed"),
 }
 
