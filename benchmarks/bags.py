@@ -3,14 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from data_sets import DATA, read_csv
-from federating import MODEL, arguments, features, federated
+from federating import MODEL, arguments, audited, features, federated, leaks
+from published import markdown, publish
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from torch import Tensor, nn
@@ -50,19 +53,34 @@ def by_patient(rows: Rows) -> dict[str, Rows]:
     return groups
 
 
-def built(rng: np.random.Generator) -> Case:
-    """Tampa's labelled tiles, and bags of 50 from Torino of which 1 to 5 are adenocarcinoma.
-
-    A site has 10 labelled, 20 unlabelled and 40 test bags. No tile is in two sites or splits.
-    """
+def colon(rng: np.random.Generator, pools: int) -> tuple[list[Member], list[Any], list[Any]]:
+    """Tampa's labelled tiles; and Torino's normal tiles and its adenocarcinoma, each in pools."""
     rows = read_csv(DATA / "colon/index.csv")
     tampa = by_patient([row for row in rows if row["origin"] == "tampa"])
     source = [m for name, own in tampa.items() for m in bag("colon", name, own, tiles=True)]
     torino = np.array([row for row in rows if row["origin"] != "tampa"])
     normal, tumour = (
-        np.array_split(rng.permutation(torino[[row["label"] == label for row in torino]]), 6)
+        np.array_split(rng.permutation(torino[[row["label"] == label for row in torino]]), pools)
         for label in ("normal", "adenocarcinoma")
     )
+    return source, normal, tumour
+
+
+def disjoint(rng: np.random.Generator) -> Case:
+    """For the audit: 32 labelled bags of 8 tiles at each site. No tile is in two bags."""
+    source, normal, tumour = colon(rng, 96)
+    bags = [
+        bag("colon", f"bag-{n}", [*tumour[n][: 2 * (n % 2)], *normal[n]][:8]) for n in range(96)
+    ]
+    return source, [list(chain(*bags[start : start + 32])) for start in (0, 32, 64)]
+
+
+def built(rng: np.random.Generator) -> Case:
+    """Bags of 50 tiles from Torino, of which 1 to 5 are adenocarcinoma in every other one.
+
+    A site has 10 labelled, 20 unlabelled and 40 test bags. No tile is in two sites or splits.
+    """
+    source, normal, tumour = colon(rng, 6)
     sites: list[list[Member]] = [[], [], []]
     for pool in range(6):
         for number in range(40 if pool % 2 else 30):
@@ -146,8 +164,10 @@ def measure(case: Case, seed: int, cache: Path) -> dict[str, tuple[float, float]
         package = prepare(source, recipe, Path(folder, "package"), cache=cache)
     model, blind = BagModel.source_only(package), list(map(unlabelled, sites))
     runs = {
-        "Source": [model.predict_bags(s, Tiles(model.network.backbone, s, cache)) for s in sites],
-        "TADA, no labels": federated(package, blind, recipe, cache),
+        "The source's model": [
+            model.predict_bags(s, Tiles(model.network.backbone, s, cache)) for s in sites
+        ],
+        "TADA, no site has labels": federated(package, blind, recipe, cache),
         "TADA": federated(package, sites, recipe, cache),
     }
     truth = []
@@ -168,15 +188,26 @@ def measure(case: Case, seed: int, cache: Path) -> dict[str, tuple[float, float]
     }
 
 
-def main() -> None:
-    options, results = arguments(__doc__).parse_args(), defaultdict(list)
+def accuracy(seeds: Sequence[int], cache: Path) -> str:
+    results = defaultdict(list)
     for make in CASES.values():
-        runs = [measure(make(np.random.default_rng(s)), s, options.cache) for s in options.seeds]
+        runs = [measure(make(np.random.default_rng(seed)), seed, cache) for seed in seeds]
         for name in runs[0]:
             results[name].append("{:.1f} ({:.1f})".format(*np.mean([r[name] for r in runs], 0)))
-    print("| Balanced error (AUC) |", " | ".join(CASES), "|")
-    for name, cells in results.items():
-        print(f"| {name} |", " | ".join(cells), "|")
+    rows = [[name, *cells] for name, cells in results.items()]
+    return markdown(["Model", "Built colon bags", "IDC", "UCSB"], rows)
+
+
+def membership(seeds: Sequence[int], cache: Path) -> str:
+    runs = [audited("bags", *disjoint(np.random.default_rng(s)), s, cache) for s in seeds]
+    titles = ("The source's patients", "source"), ("A site's labelled bags", "site_labelled")
+    return leaks(dict.fromkeys(titles, runs))
+
+
+def main() -> None:
+    options = arguments(__doc__).parse_args()
+    name, table = ("bags-audit", membership) if options.audit else ("bags", accuracy)
+    publish("bags.md", name, table(options.seeds, options.cache), seeds=options.seeds)
 
 
 if __name__ == "__main__":

@@ -4,14 +4,14 @@ A fifth of the patients are the source, which labels four of the eight findings.
 to three sites, so that each finding is labelled at two. 30% of a site's patients are its test set.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 from data_sets import DATA, read_csv
-from federating import MODEL, arguments, features, federated
+from federating import MODEL, arguments, audited, features, federated, leaks
+from published import markdown, publish
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import StandardScaler
@@ -28,8 +28,12 @@ AT_SITES = [[name for f, name in enumerate(FINDINGS) if f % 3 != site] for site 
 INVERSE_PENALTY = 0.005
 """The baselines' best, on seeds 100 to 102."""
 
+OWN = "Each site's own logistic heads; else the source's, or chance"
+POOLED = "Logistic heads on everybody's pooled labels"
 
-def deal(seed: int) -> tuple[list[Examined], list[list[Examined]]]:
+
+def deal(seed: int, *, tested: bool = True) -> tuple[list[Examined], list[list[Examined]]]:
+    """Unless ``tested``, test rows have only their site's findings, as the audit trains on them."""
     rows = read_csv(EYES / "index.csv")
     patients = np.random.default_rng(seed).permutation(sorted({row["patient"] for row in rows}))
     lots = {patient: 3.75 * place / len(patients) for place, patient in enumerate(patients)}
@@ -37,7 +41,7 @@ def deal(seed: int) -> tuple[list[Examined], list[list[Examined]]]:
     for row in rows:
         party, rest = divmod(lots[row["patient"]], 1)
         test = party < 3 and rest >= 0.7
-        sought = FINDINGS if test else [*AT_SITES, FINDINGS[:4]][int(party)]
+        sought = FINDINGS if test and tested else [*AT_SITES, FINDINGS[:4]][int(party)]
         present = tuple(name for name in sought if name in row["label"].split("|"))
         eye = row["path"], EYES / row["path"], "|".join(present) or NO_FINDING, row["patient"]
         absent = tuple(name for name in sought if name not in present)
@@ -68,11 +72,11 @@ def measure(seed: int, cache: Path) -> dict[str, list[float]]:
     from_source = np.split(logistic(source, every, cache), ends)
     alone = [logistic(*pair, cache) for pair in zip(train, test, strict=True)]
     models = {
-        "Own logistic heads": [np.where(a, a, s) for a, s in zip(alone, from_source, strict=True)],
-        "Pooled logistic heads": np.split(logistic(sum(train, source), every, cache), ends),
+        OWN: [np.where(a, a, s) for a, s in zip(alone, from_source, strict=True)],
+        POOLED: np.split(logistic(sum(train, source), every, cache), ends),
     }
     quiet = {"package": {"noise": 0}, "method_options": {"noise": 0}}
-    for name, settings in (("TADA", {}), ("TADA without noise", quiet)):
+    for name, settings in (("TADA", {}), ("TADA with both `noise` settings at 0", quiet)):
         values = {"task": "multilabel", "seed": seed, "model": MODEL, **settings}
         recipe = validate(Recipe, values, place="benchmark")
         with TemporaryDirectory() as folder:
@@ -94,14 +98,35 @@ def measure(seed: int, cache: Path) -> dict[str, list[float]]:
     return results
 
 
+def accuracy(seeds: Sequence[int], cache: Path) -> str:
+    runs = [measure(seed, cache) for seed in seeds]
+    means = {name: np.mean([run[name] for run in runs], axis=0).tolist() for name in runs[0]}
+    rows = [[name, *("" if np.isnan(x) else x for x in row)] for name, row in means.items()]
+    header = "Model", "Findings that the site labels", "The others", "All", "Calibration error"
+    return markdown(header, rows)
+
+
+def membership(seeds: Sequence[int], cache: Path) -> str:
+    masked, bare = (
+        [
+            audited("multilabel", *deal(s, tested=False), s, cache, privacy={"masking": masking})
+            for s in seeds
+        ]
+        for masking in (True, False)
+    )
+    return leaks(
+        {
+            ("The source's images", "source"): masked,
+            ("A site's labelled images, from the sum", "site_labelled"): masked,
+            ("The same, from the site's own vectors", "site_labelled"): bare,
+        }
+    )
+
+
 def main() -> None:
-    options, results = arguments(__doc__).parse_args(), defaultdict(list)
-    for seed in options.seeds:
-        for name, figures in measure(seed, options.cache).items():
-            results[name].append(figures)
-    print("| Mean AUC | Labelled at the site | Not labelled there | All | Calibration error |")
-    for name, rows in results.items():
-        print(f"| {name} |", " | ".join(f"{value:.1f}" for value in np.mean(rows, axis=0)), "|")
+    options = arguments(__doc__).parse_args()
+    name, table = ("findings-audit", membership) if options.audit else ("findings", accuracy)
+    publish("multilabel.md", name, table(options.seeds, options.cache), seeds=options.seeds)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Dealing a labelled set out to simulated sites. A patient is never divided."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -98,9 +98,10 @@ def set_aside(
     return aside, rest
 
 
-def write_table(path: Path, samples: Iterable[Sample]) -> None:
+def write_table(path: Path, samples: Iterable[Sample], more: Mapping[str, list[str]] = {}) -> None:
     rows = ([_cell(s), s.label, s.patient if s.patient_known else "", s.split] for s in samples)
-    write_csv(path, ("path", "label", "patient", "split"), rows)
+    cells = ([*row, *rest] for row, *rest in zip(rows, *more.values(), strict=True))
+    write_csv(path, ("path", "label", "patient", "split", *more), cells)
 
 
 def _cell(sample: Sample) -> str:

@@ -64,9 +64,9 @@ def lay_out(scenario: Scenario, out: Path) -> tuple[CoordinatorConfig, list[Path
     return config.model_copy(update=dict(scenario.recipe(), tracking=scenario.tracking)), configs
 
 
-def source_samples(scenario: Scenario) -> list[Sample] | None:
+def source_samples(scenario: Scenario, known: Sequence[str] = ()) -> list[Sample] | None:
     source, scale = scenario.source, scenario.model.scale
-    return task_for(scenario.task).read(source, scale=scale) if source else None
+    return task_for(scenario.task).read(source, known=known, scale=scale) if source else None
 
 
 def _site_settings(scenario: Scenario, package: Package, out: Path) -> Sequence[SiteSettings]:

@@ -106,6 +106,7 @@ class Learner:
         """The site's own model, from the final shared ``state``; with None, from its data alone."""
         site, recipe = self._own, self.data.recipe
         rounds = 0 if state is None or isinstance(state, NoisySums) else recipe.rounds
+        state = self._from_others(state) if state and rounds else state
         candidates = self._method.candidates(site, self._typed(site, state), rounds)
         if not candidates:
             return self._task.model().source_only(self.data.package, self.data.device)
@@ -139,6 +140,14 @@ class Learner:
         if ordered := self.data.recipe.ordered:
             site = replace(site, grades=tensor(grade_ranks(ordered, taxonomy, classes)))
         return self._method.begin(site)
+
+    def _from_others(self, state: State) -> State:
+        if not (site := self._shared):
+            return state
+        typed = self._typed(site, state)
+        if (read := self._method.from_others(site, typed)) is typed:
+            return state
+        return State(site.classes, {name: rows.cpu().numpy() for name, rows in read.flat().items()})
 
     def _model(self, state: MethodState, decision: Decision) -> SiteModel:
         site = self._own

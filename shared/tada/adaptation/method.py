@@ -121,6 +121,10 @@ class Method(Generic[SiteT, StateT]):
         """A site's part in a round, counted from 1. What changes in ``state`` leaves the site."""
         return Step.idle(site, state)
 
+    def from_others(self, site: SiteT, state: StateT) -> StateT:
+        """The final ``state`` as the site's own model reads it. ``site`` is that of the rounds."""
+        return state
+
     def candidates(self, site: SiteT, state: StateT, rounds: int) -> list[Candidate]:
         """The models for the guard to choose from, the preferred first; none to keep the source's.
 

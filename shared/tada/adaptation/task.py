@@ -22,6 +22,7 @@ from tada.runtime.settings import Settings
 from tada.scores.scoring import Scoring
 
 if TYPE_CHECKING:
+    from tada.adaptation.exposure import Exposure
     from tada.adaptation.method import Method
     from tada.adaptation.site_data import SiteData
     from tada.adaptation.site_model import SiteModel
@@ -37,7 +38,7 @@ class Task(ABC):
         defaults: Where the task departs from the defaults of the recipe's other keys.
         masks: Whether images are annotated by masks, in place of a label each.
         one_label: Whether an image has one feature vector and one class. Dealing out a labelled
-            set, the audit, the labelling page and ``predict``'s thresholds need that.
+            set, the labelling page and ``predict``'s thresholds need that.
         parts: What each part of a package is that only this task has.
     """
 
@@ -98,6 +99,14 @@ class Task(ABC):
     @abstractmethod
     def model(self) -> "type[SiteModel]":
         """What a site keeps, and predicts with."""
+
+    def exposure(self) -> "type[Exposure] | None":
+        """What the audit's attackers compute of images; None if the task cannot be audited."""
+        return None
+
+    def restated(self, samples: Sequence[Sample]) -> tuple[Sequence[Sample], dict[str, list[str]]]:
+        """The rows and any further columns of a table from which :meth:`read` gives ``samples``."""
+        return samples, {}
 
     def predict_files(
         self, model: Any, data: DataSettings, out: Path, inputs: Sequence[Path], counts_only: bool

@@ -6,8 +6,8 @@ from tada.runtime.errors import TadaError
 
 
 def check_auditable(recipe: Recipe) -> None:
-    if not task_for(recipe.task).one_label:
+    if not task_for(recipe.task).exposure():
         raise TadaError(
             f"The audit cannot measure `task: {recipe.task}`: its attacks need one feature vector "
-            "and one label for each image. It serves `task: classification` only."
+            "for each image or bag."
         )

@@ -45,6 +45,7 @@ class _Transcript:
     """The sites' replies in one round."""
 
     state: State
+    task: str
     adverts: dict[str, m.Advert] = field(default_factory=dict)
     vectors: dict[str, np.ndarray] = field(default_factory=dict)
     shares: dict[str, dict[str, bytes]] = field(default_factory=dict)
@@ -67,7 +68,7 @@ class _Transcript:
         return {site: self._step(self.vectors[site], 1) for site in bare}
 
     def _step(self, total: np.ndarray, sites: int) -> Step:
-        sums = unpack(total, round_layout(self.state, final=False), sites)
+        sums = unpack(total, round_layout(self.state, final=False, task=self.task), sites)
         return Step(self.state, sums, aggregate(self.state, sums))
 
 
@@ -87,7 +88,7 @@ def observe(scenario: Scenario, out: Path) -> Observation:
             if isinstance(request, m.Finish | m.FinishAlone):
                 raise _RoundsOver
             if isinstance(request, m.Round):
-                rounds.setdefault(request.round, _Transcript(request.state))
+                rounds.setdefault(request.round, _Transcript(request.state, scenario.task))
             reply = call(message, context)
             if rounds:
                 rounds[max(rounds)].note(site.name, message_in(reply, m.Reply, site.name))

@@ -25,16 +25,17 @@ class Reference:
     """What the attacker's own images say about the population. All results are per image.
 
     Args:
-        labels: ``(images, classes)``, one-hot.
+        labels: ``(images, classes)``: 1 or 0, and NaN where that is not known.
         groups: A number for each class at each site. A sum over sites mixes the groups' means.
     """
 
     def __init__(self, features: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> None:
+        known = ~np.isnan(labels)
+        labels = np.where(known, labels, np.nansum(labels, 0) / known.sum(0).clip(min=1))
         self._features, self._labels, self._groups = features, labels, groups
         self._mean = features.mean(axis=0)
         centred = features - self._mean
-        variances, self._axes = np.linalg.eigh(centred.T @ centred / len(centred))
-        self._variances = variances.clip(min=0)
+        self._variances, self._axes = _principal_axes(centred)
         self._cross = (centred.T @ labels / len(centred)).T @ self._axes
         self._means = np.stack([features[groups == g].mean(axis=0) for g in np.unique(groups)])
 
@@ -154,13 +155,23 @@ class Population:
         return dict(found)
 
 
+def _principal_axes(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The covariance's eigenvalues and all its eigenvectors. Of few rows, an SVD is quicker."""
+    rows, width = centred.shape
+    if 4 * rows < width:
+        _, lengths, axes = np.linalg.svd(centred)
+        return np.pad(lengths**2 / rows, (0, width - rows)), axes.T
+    variances, axes = np.linalg.eigh(centred.T @ centred / rows)
+    return variances.clip(min=0), axes
+
+
 def _class_weights(
     vectors: np.ndarray, labels: np.ndarray, errors: np.ndarray
 ) -> list[tuple[str, np.ndarray]]:
     """An image enters a class's mean by its label, and a head or a gradient by its error."""
     if vectors.shape[1] == 1:
         return [("alone", np.ones((len(labels), 1)))]
-    return [("by label", labels), ("by error", errors)]
+    return [("by label", np.nan_to_num(labels)), ("by error", np.nan_to_num(errors))]
 
 
 def _products(images: np.ndarray, vectors: np.ndarray, weights: np.ndarray) -> np.ndarray:

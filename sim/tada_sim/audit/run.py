@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tada.adaptation.network import Network
+from tada.adaptation.task import task_for
 from tada.data import DataSettings, Sample
 from tada.runtime.console import progress
 from tada.runtime.errors import TadaError
@@ -18,7 +19,7 @@ from tada_server.rounds.checkpoint import load_package
 from tada_sim.audit import check_auditable
 from tada_sim.audit.observation import observe
 from tada_sim.audit.scoring import score
-from tada_sim.audit.signals import Trial, package_trial, round_trials
+from tada_sim.audit.signals import Attacker, Trial, package_trial, round_trials
 from tada_sim.audit.splits import Party
 from tada_sim.deal import write_table
 from tada_sim.folders import COORDINATOR, lay_out, source_samples
@@ -44,7 +45,7 @@ def audit(scenario: Scenario, out: Path, *, splits: int) -> dict[str, Any]:
         work = Path(name)
         sites = [Site(path) for path in lay_out(scenario, work)[1]]
         package = load_package(work / COORDINATOR)
-        source = None if scenario.prepared else source_samples(scenario)
+        source = None if scenario.prepared else source_samples(scenario, package.taxonomy.source)
         labelled = [sample for sample in source or () if sample.label and sample.split == "train"]
         for _ in range(splits):
             of_source = Party.drawn(labelled, rng)
@@ -74,11 +75,11 @@ def _trials(
         seen = observe(_restricted(scenario, source.members, sites, work), work)
     except TadaError as error:
         raise TadaError(f"The audit runs on half of the patients, and there: {error}") from error
-    network = Network(seen.package, scenario.device)
+    attacker = Attacker(Network(seen.package, scenario.device), scenario.recipe(), cache)
     if source.members:
-        yield "source", package_trial(network, source, cache)
+        yield "source", package_trial(attacker, source)
     parties = {site.name: party for site, party in sites.items()}
-    for labelled, trial in round_trials(network, seen.steps, parties, cache):
+    for labelled, trial in round_trials(attacker, seen.steps, parties):
         yield "site_labelled" if labelled else "site_unlabelled", trial
 
 
@@ -86,14 +87,17 @@ def _restricted(
     scenario: Scenario, source: Sequence[Sample], sites: Mapping[Site, Party], work: Path
 ) -> Scenario:
     """The scenario with tables that list only the members."""
-    entries = []
+    entries, restated = [], task_for(scenario.task).restated
+    reading = {"mpp", "slide_mpp", "pixel_range"}
     for site, party in sites.items():
-        write_table(table := work / "members" / f"{site.name}.csv", party.members)
-        kept = {"name", "classes", "absent", "class_mix", "privacy"}
-        kept |= {"mpp", "slide_mpp", "pixel_range"}
+        write_table(table := work / "members" / f"{site.name}.csv", *restated(party.members))
+        kept = reading | {"name", "classes", "absent", "class_mix", "privacy"}
         entries.append(SiteSettings(data=table, **site.config.model_dump(include=kept)))
     changes: dict[str, Any] = {"sites": tuple(entries), "deal": None}
-    if source:
-        write_table(table := work / "source.csv", source)
-        changes["source"] = DataSettings(data=table, classes=sorted({str(s.label) for s in source}))
+    if source and scenario.source:
+        rows, more = restated(source)
+        write_table(table := work / "source.csv", rows, more)
+        classes = sorted({name for row in rows for name in row.labels})
+        given = scenario.source.model_dump(include=reading)
+        changes["source"] = DataSettings(data=table, classes=classes, **given)
     return scenario.model_copy(update=changes)

@@ -10,18 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 from scipy.linalg import orth
-from scipy.special import logsumexp, softmax
+from scipy.special import expit
 
+from tada.adaptation.exposure import Exposure
 from tada.adaptation.network import Network
-from tada.adaptation.state import State
-from tada.adaptation.weights import BACKBONE, Weights, adapt, backbone_part, classify
-from tada.data import Sample
-from tada.data.taxonomy import class_key
+from tada.adaptation.state import CLASS_ROWS
+from tada.adaptation.task import task_for
+from tada.adaptation.weights import BACKBONE
 from tada.package.file import Arrays
 from tada.recipe import Recipe
-from tada.tasks.classification.source_weights import source_weights
 from tada_sim.audit.arrays import as_vectors
 from tada_sim.audit.observation import Step
 from tada_sim.audit.population import Population
@@ -53,30 +51,53 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Attacker:
+    """Holds the package's network, and knows the federation's settings."""
+
+    network: Network
+    recipe: Recipe
+    cache: Path
+
+    def holding(self, party: Party, classes: Sequence[str]) -> tuple[Party, Exposure]:
+        """The party with one sample for each candidate, and what can be computed of those."""
+        kind = task_for(self.recipe.task).exposure()
+        assert kind, "the audit has refused other tasks"
+        held = kind(self.network, party.samples, self.recipe, tuple(classes), self.cache)
+        return party.only(held.rows), held
+
+    def logits(self, held: Exposure, arrays: Arrays) -> np.ndarray:
+        """Under ``arrays``, and the source's model for what they lack, as noisy sums lack all."""
+        task, plain = task_for(self.recipe.task), Recipe(task=self.recipe.task)
+        return held.logits(task.source_weights(self.network.package, held.classes, plain) | arrays)
+
+
+@dataclass(frozen=True)
 class _Candidates:
+    held: Exposure
     features: np.ndarray
+    targets: np.ndarray
     classes: np.ndarray
     whitened: np.ndarray
     """The features less their class's mean, times the inverse of their covariance."""
 
     @classmethod
-    def of(cls, features: np.ndarray, classes: np.ndarray) -> "_Candidates":
+    def of(cls, held: Exposure, targets: np.ndarray, rows: np.ndarray) -> "_Candidates":
+        features, classes = held.features[rows], _groups(targets)[rows]
         centred = _less_class_means(features, classes)
         covariance = centred.T @ centred / len(centred)
         covariance += (SHRINKAGE * covariance.diagonal().mean() + 1e-9) * np.eye(len(covariance))
-        return cls(features, classes, np.linalg.solve(covariance, centred.T).T)
+        return cls(held, features, targets[rows], classes, np.linalg.solve(covariance, centred.T).T)
 
     def own(self, values: np.ndarray) -> np.ndarray:
-        return values[np.arange(len(values)), self.classes]
+        return np.where(self.targets > 0, values, 0).sum(axis=1)
 
     def residuals(self, logits: np.ndarray) -> np.ndarray:
         """``y - p``, scaled to length 1: the class side of the head's descent direction."""
-        return _unit(np.eye(logits.shape[1])[self.classes] - softmax(logits, axis=1))
+        return _unit(np.nan_to_num(self.targets - expit(self.held.log_odds(logits))))
 
     def loss(self, name: str, logits: np.ndarray) -> Signals:
         """The margin, which orders candidates as the cross-entropy does and does not saturate."""
-        others = np.where(np.eye(logits.shape[1], dtype=bool)[self.classes], -np.inf, logits)
-        margin = self.own(logits) - logsumexp(others, axis=1)
+        margin = self.own(self.held.log_odds(logits))
         return {("loss", f"{name} margin"): margin, ("loss", f"{name} logit"): self.own(logits)}
 
     def similarity(self, name: str, update: np.ndarray, logits: np.ndarray) -> Signals:
@@ -117,17 +138,17 @@ class _Candidates:
         return Trial(scaled, rows < len(party.members), patients, frozenset(unread))
 
 
-def package_trial(network: Network, source: Party, cache: Path) -> Trial:
+def package_trial(attacker: Attacker, source: Party) -> Trial:
     """Attack the standardisation, and every array of the package but the backbone's."""
-    package, features = network.package, _features(network, {}, source.samples, cache)
-    logits = network.source_logits(_tensor(network, features)).cpu().double().numpy()
-    keys = [class_key(name) for name in package.taxonomy.source]
-    allowed = np.array([[key == class_key(s.label or "") for key in keys] for s in source.samples])
-    classes, rows = _likeliest(logits, allowed), source.candidates()
-    population = _population([source], [features], [classes], len(keys))
+    package = attacker.network.package
+    source, held = attacker.holding(source, package.taxonomy.source)
+    head = {CLASS_ROWS + name: array for name, array in package.part("head").items()}
+    features, logits, rows = held.features, attacker.logits(held, head), source.candidates()
+    targets = held.targets(logits)
+    population = _population([source], [features], [targets])
     sent = _without_backbone(package.arrays)
-    arrays = as_vectors(sent, width=features.shape[1], classes=len(keys))
-    candidates = _Candidates.of(features[rows], classes[rows])
+    arrays = as_vectors(sent, width=features.shape[1], classes=len(held.classes))
+    candidates = _Candidates.of(held, targets, rows)
     signals = candidates.loss("head", logits[rows]) | candidates.against(arrays, logits[rows])
     # The package's feature mean is 0 once standardised, so this is its offset from the candidates'.
     signals[INFORMED, "mean"] = candidates.whitened @ -features[rows].mean(axis=0)
@@ -137,7 +158,7 @@ def package_trial(network: Network, source: Party, cache: Path) -> Trial:
 
 
 def round_trials(
-    network: Network, steps: Mapping[str, Sequence[Step]], sites: Mapping[str, Party], cache: Path
+    attacker: Attacker, steps: Mapping[str, Sequence[Step]], sites: Mapping[str, Party]
 ) -> Iterator[tuple[bool, Trial]]:
     """For each site, attack its labelled and its unlabelled images through every round's sums.
 
@@ -146,28 +167,16 @@ def round_trials(
     sites = {name: party for name, party in sites.items() if steps[name]}
     if not sites:
         return
-    frozen = {name: _features(network, {}, party.samples, cache) for name, party in sites.items()}
-
-    def logits_of(state: State, name: str) -> np.ndarray:
-        source = source_weights(network.package, state.classes, Recipe())  # Noisy sums hold none.
-        weights, features = network.tensors(source | state.arrays), frozen[name]
-        if backbone_part(weights):
-            features = _features(network, weights, sites[name].samples, cache)
-        return classify(weights, adapt(weights, _tensor(network, features))).cpu().double().numpy()
-
-    first, taxonomy = steps[next(iter(sites))][0].before, network.package.taxonomy
-    logits = {name: [logits_of(step.after, name) for step in steps[name]] for name in sites}
-    classes = {
-        name: _likeliest(
-            logits[name][-1],
-            np.array([taxonomy.meanings(s.label or "", first.classes) for s in party.samples]),
-        )
-        for name, party in sites.items()
-    }
-    count = len(first.classes)
-    population = _population([*sites.values()], [*frozen.values()], [*classes.values()], count)
+    first, package = steps[next(iter(sites))][0].before, attacker.network.package
+    held: dict[str, Exposure] = {}
+    for name in sites:
+        sites[name], held[name] = attacker.holding(sites[name], first.classes)
+    logits = {n: [attacker.logits(held[n], step.after.arrays) for step in steps[n]] for n in sites}
+    targets = {name: held[name].targets(logits[name][-1]) for name in sites}
+    features, count = [own.features for own in held.values()], len(first.classes)
+    population = _population([*sites.values()], features, [*targets.values()])
     width, start = population.features.shape[1], 0
-    bases = as_vectors(_without_backbone(network.package.arrays), width=width, classes=count)
+    bases = as_vectors(_without_backbone(package.arrays), width=width, classes=count)
     for name, party in sites.items():
         sent = _sent(steps[name])
         arrays = as_vectors(_without_backbone(sent), width=width, classes=count, bases=bases)
@@ -175,8 +184,8 @@ def round_trials(
             rows = party.candidates(labelled)
             if len(set(rows < len(party.members))) < 2:
                 continue
-            candidates = _Candidates.of(frozen[name][rows], classes[name][rows])
-            signals = candidates.against(arrays, logits_of(first, name)[rows])
+            candidates = _Candidates.of(held[name], targets[name], rows)
+            signals = candidates.against(arrays, attacker.logits(held[name], first.arrays)[rows])
             for round, after in enumerate(logits[name], start=1):
                 signals |= candidates.loss(f"round {round}", after[rows])
             if per_class := [v[0] for v in arrays.values() if v.shape[:2] == (1, count)]:
@@ -207,37 +216,24 @@ def _unread(sent: Arrays, read: Arrays) -> set[str]:
 
 
 def _population(
-    parties: Sequence[Party],
-    features: Sequence[np.ndarray],
-    classes: Sequence[np.ndarray],
-    count: int,
+    parties: Sequence[Party], features: Sequence[np.ndarray], targets: Sequence[np.ndarray]
 ) -> Population:
+    classes = list(map(_groups, targets))
+    count = max(targets[0].shape[1], *(own.max() + 1 for own in classes))
     return Population(
         np.concatenate(features),
-        np.eye(count)[np.concatenate(classes)],
+        np.concatenate(targets),
         groups=np.concatenate([own + index * count for index, own in enumerate(classes)]),
         patients=[(index, s.patient) for index, p in enumerate(parties) for s in p.samples],
         member=np.concatenate([np.arange(len(p.samples)) < len(p.members) for p in parties]),
     )
 
 
-def _tensor(network: Network, features: np.ndarray) -> torch.Tensor:
-    return torch.tensor(features, dtype=torch.float32, device=network.device)
-
-
-@torch.no_grad()
-def _features(
-    network: Network, weights: Weights, samples: Sequence[Sample], cache: Path
-) -> np.ndarray:
-    """Zeros for an unreadable image, which then counts neither for nor against the attacker."""
-    features = network.embed(weights, samples, cache).features
-    return features.nan_to_num().cpu().double().numpy()
-
-
-def _likeliest(logits: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    """The likeliest class that each label allows; of all classes, where it allows none."""
-    possible = allowed | ~allowed.any(axis=1, keepdims=True)
-    return np.where(possible, logits, -np.inf).argmax(axis=1)
+def _groups(targets: np.ndarray) -> np.ndarray:
+    """Each candidate's class; its rarest if it has several, and a further number if it has none."""
+    has = targets > 0
+    rarest = np.where(has, has.sum(axis=0), np.inf).argmin(axis=1)
+    return np.where(has.any(axis=1), rarest, targets.shape[1])
 
 
 def _less_class_means(values: np.ndarray, classes: np.ndarray) -> np.ndarray:

@@ -35,6 +35,12 @@ class Party:
     def swapped(self) -> "Party":
         return Party(self.others, self.members, self.spare)
 
+    def only(self, rows: Sequence[int]) -> "Party":
+        """With just the samples at these places in :attr:`samples`, which must be rising."""
+        groups = np.searchsorted(np.cumsum([len(self.members), len(self.others)]), rows, "right")
+        places = list(zip(rows, groups, strict=True))
+        return Party(*([self.samples[row] for row, g in places if g == own] for own in range(3)))
+
     @cached_property
     def samples(self) -> list[Sample]:
         return [*self.members, *self.others, *self.spare]

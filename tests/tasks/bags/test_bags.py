@@ -23,7 +23,10 @@ from tada.tasks.bags.model import BagModel
 from tada.tasks.bags.tiles import Tiles
 from tada_client.cli import app
 from tada_client.site.models import SharedModel
+from tada_sim.audit.run import audit
+from tada_sim.deal import write_table
 from tada_sim.run import simulate
+from tada_sim.scenario import load_scenario
 
 CLASSES = "normal", "tumour", "mucinous"
 TILES, SHOWING, WIDTH = 100, 5, 32
@@ -111,7 +114,7 @@ def test_evaluate_export_and_forget(world, results):
         .predict_data(world / "c30.h5")[1]
         .probabilities
     )
-    ordered = -np.sort(-np.log(p / p[:, :1]), axis=0)
+    ordered = -np.sort(-np.log(p.clip(min=1e-38) / p[:, :1]), axis=0)
     odds = np.exp([ordered[: int(np.ceil(TILES * f)), c].mean() for c, f in enumerate(fractions)])
     row = table(world / "run/sites/c/predictions-bags.csv")[30]
     assert [float(row[f"p_{name}"]) for name in CLASSES] == pytest.approx(
@@ -170,6 +173,14 @@ def test_noisy_means_do_not_mislead_a_site_with_labels(world, results):
     assert np.allclose(told.weights["class/weight"], alone.weights["class/weight"])
 
 
+def test_the_audit_finds_the_bags_of_sites_that_add_no_noise(world):
+    bare = "method_options.noise=0", "privacy.masking=false"
+    scenario = load_scenario(world / "scenario.yaml", overrides=bare)
+    found = audit(scenario, world / "audit", splits=1)
+    assert found["source"]["members"] == 44
+    assert found["site_labelled"]["auc"] > 0.65
+
+
 def test_a_source_with_tile_labels_judges_bags_of_images_and_a_slide(tmp_path):
     normal, other = synthetic.CLASSES[:2]
     synthetic.write_folder(tmp_path / "source", {normal: 60, other: 60}, size=32)
@@ -220,6 +231,11 @@ def test_rows_take_the_label_and_patient_of_their_bag(tmp_path):
     assert [(m.label, m.shown) for m in members] == [
         ("tumour", ("normal",)),
         ("tumour", ("tumour",)),
+    ]
+    write_table(tmp_path / "again.csv", *task_for("bags").restated(members))
+    again = task_for("bags").read(DataSettings(data=tmp_path / "again.csv"), known=CLASSES)
+    assert [(m.bag, m.label, m.shown) for m in again] == [
+        (m.bag, m.label, m.shown) for m in members
     ]
 
 

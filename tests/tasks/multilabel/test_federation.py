@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 import yaml
 from conftest import TINY
 from PIL import Image
@@ -14,12 +15,19 @@ from typer.testing import CliRunner
 
 import tada
 from tada.adaptation.learner import Learner
+from tada.adaptation.method import MethodState
 from tada.adaptation.task import initial_state, task_for
 from tada.data import DataSettings
 from tada.package.file import Package
 from tada.recipe import Recipe
+from tada.tasks.multilabel.methods import Auto
+from tada.tasks.multilabel.prepare import discriminants
+from tada.tasks.multilabel.reading import states
 from tada_client.cli import app
+from tada_sim.audit.run import audit
+from tada_sim.deal import write_table
 from tada_sim.run import simulate
+from tada_sim.scenario import load_scenario
 
 FINDINGS = "red", "green", "blue"
 LABELLED = {"source": (0, 1), "a": (0, 2), "b": (1, 2), "c": (0,)}
@@ -116,7 +124,51 @@ def test_an_update_has_noise_that_no_round_averages_away(world, results):
     )
     assert np.array_equal(first, second)
     patients = noisy.train(state, 1).class_patients[1:]
-    assert (first - exact).std(1) * patients / first.shape[1] ** 0.5 == pytest.approx(1, rel=0.5)
+    assert (first - exact).std(1) * patients / first.shape[1] ** 0.5 == pytest.approx(0.4, rel=0.5)
+
+
+@pytest.mark.parametrize("part", [0, 0.3, 1])
+def test_a_site_takes_its_own_part_out_of_the_average(world, results, part):
+    learner, state = learner_of(world)
+    method, site = Auto(Recipe(**RECIPE)), learner._shared
+    initial = method.initial_state(MethodState.unlabelled(site.source_weights))
+    sites = site, replace(site, secret=b"another site's")
+    own, other = (method.step(each, initial, 1).state.flat() for each in sites)
+    average = initial.of({name: part * own[name] + (1 - part) * other[name] for name in own})
+    read, red = method.from_others(site, average), state.classes.index("red")
+    if part == 1:
+        assert read.log_count[red] == 0
+    else:
+        theirs = other["class/difference"][red]
+        assert (read.difference[red] - theirs).norm() < 0.1 * theirs.norm()
+        assert read.log_count[red] > 2
+
+
+def test_a_small_source_does_not_score_its_own_images_nearer_zero():
+    random = torch.Generator().manual_seed(0)
+    members, others = torch.randn(2, 60, 256, generator=random)
+    for _ in range(8):
+        said, noise = (
+            torch.rand(60, 1, generator=random) < 0.5,
+            torch.randn(1, 256, generator=random),
+        )
+        head, _ = discriminants(members, said.long(), torch.arange(60), noise)
+        assert (members @ head["weight"].T).std() > 0.55 * (others @ head["weight"].T).std()
+
+
+def test_a_restated_table_keeps_what_is_unknown(world):
+    task = task_for("multilabel")
+    samples = task.read(DataSettings(data=world / "c.csv"))
+    write_table(world / "again.csv", *task.restated(samples))
+    again = task.read(DataSettings(data=world / "again.csv"))
+    assert states(again, FINDINGS) == states(samples, FINDINGS)
+
+
+def test_the_audit_finds_the_images_of_sites_that_add_no_noise(world, results):
+    bare = "method_options.noise=0", "privacy.masking=false", f"cache={world / 'run/cache'}"
+    found = audit(load_scenario(world / "scenario.yaml", overrides=bare), world / "audit", splits=1)
+    assert found["source"]["members"] > 100
+    assert found["site_labelled"]["auc"] > 0.6
 
 
 def test_the_floor_and_the_noisy_sums_count_patients(world, results):

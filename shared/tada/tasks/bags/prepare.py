@@ -14,7 +14,7 @@ from tada.encoders.embedding import list_unreadable, patient_numbers
 from tada.encoders.encoder import Encoder, source_encoder
 from tada.equations.calibration import patient_folds
 from tada.equations.dither import Dither, secret_of
-from tada.equations.familiarity import strangeness_limit
+from tada.equations.familiarity import strangeness, strangeness_limit
 from tada.equations.logistic import Axes
 from tada.package.contents import Contents, large_classes
 from tada.package.statistics import FOLDS
@@ -24,7 +24,7 @@ from tada.runtime.errors import TadaError, did_you_mean
 from tada.tasks.bags import pooling
 from tada.tasks.bags.methods import SELECTIONS, Options
 from tada.tasks.bags.reading import Member, bags_of
-from tada.tasks.bags.site import contrast, side_weights
+from tada.tasks.bags.site import contrast, side_weights, weighted_means
 from tada.tasks.bags.site_data import RANK
 from tada.tasks.bags.source_weights import FRACTIONS
 from tada.tasks.bags.tiles import Tiles
@@ -179,15 +179,17 @@ def _contents(source: Source, names: list[str], recipe: Recipe) -> Contents:
         bags = pooling.Bags(owners, len(numbers))
     rows = [_row(tiles, labels == c, patients, bags, dither) for c in large.nonzero()[1:, 0]]
     weight, bias, difference, fractions = map(torch.stack, zip(*rows, strict=True))
+    some = tiles[:: len(tiles) // 4096 + 1]
     contents.parts = {
         "features": scaling,
         "head": {"weight": F.pad(weight, (0, 0, 1, 0)), "bias": F.pad(bias, (1, 0))},
         "bags": {
             "difference": F.pad(difference, (0, 0, 1, 0)),
             "fraction": F.pad(fractions, (1, 0), value=1),
+            "strangeness": strangeness(some).median()[None].round(decimals=2),
         },
     }
-    contents.header["unfamiliar_above"] = strangeness_limit(tiles[:: len(tiles) // 4096 + 1])
+    contents.header["unfamiliar_above"] = strangeness_limit(some)
     return contents
 
 
@@ -199,7 +201,7 @@ def _row(
     if bags:
         has, whose = (bags.sums(values.long()) // bags.sizes for values in (positive, patients))
         weights, fraction = _best_tiles(tiles, bags, has := has > 0, whose)
-        rows = _weighted_means(tiles, bags, weights)
+        rows = weighted_means(tiles, bags, weights)
     count = min(len(whose[side].unique()) for side in (has, ~has))
     noise = dither.of_means(torch.tensor([count, count]).float(), tiles.shape[1], most=torch.inf)
     head, _ = discriminants(rows, has.long()[:, None], whose, noise[:1])
@@ -211,14 +213,6 @@ def _row(
         threshold, slope = threshold.maximum(-head["bias"][0]), torch.ones(())
     difference = mean_difference(rows, has, whose) + noise[1]
     return slope * weight, -slope * threshold, difference, torch.tensor(fraction)
-
-
-def _weighted_means(tiles: Tensor, bags: pooling.Bags, weights: Tensor) -> Tensor:
-    places = torch.stack([bags.owners, torch.arange(len(tiles))])
-    matrix = torch.sparse_coo_tensor(
-        places, weights, (bags.count, len(tiles)), check_invariants=False
-    )
-    return matrix @ tiles
 
 
 def _best_tiles(

@@ -54,6 +54,14 @@ class Member(Sample):
             for tile in tiles
         ]
 
+    def as_rows(self) -> list[Sample]:
+        """Itself or, if its tiles have classes of their own, each tile with its class."""
+        if not self.shown:
+            return [self]
+        own = {"split": self.split, "patient_known": self.patient_known}
+        pairs = zip(self.parts(), self.shown, strict=True)
+        return [replace(tile, label=label, **own) for tile, label in pairs]  # type: ignore[arg-type]
+
 
 def bags_of(members: Sequence[Member], rows: Iterable[int] | None = None) -> list[list[int]]:
     """The positions of each bag's members, of all or of those at ``rows``."""

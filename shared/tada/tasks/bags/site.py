@@ -20,7 +20,7 @@ class BagSite(Site):
         tiles: ``(tiles, width)``, standardised: all of them, or a sample of each large bag.
         scores: The tiles along their ``axes``.
         secret: To seed noise that others must not know.
-        resembles_source: Whether the usual tile is well within what the source's model knows.
+        resembles_source: Whether the usual tile is about as near the source's mean as its own.
     """
 
     tiles: Tensor
@@ -54,3 +54,10 @@ def contrast(
     """
     best, every = bags.weights(scores, max(fraction, 0.04)), 1 / bags.sizes[bags.owners]
     return positive[bags.owners] * best - negative[bags.owners] * (best + every) / 2
+
+
+def weighted_means(tiles: Tensor, bags: Bags, weights: Tensor) -> Tensor:
+    """``(bags, width)``: each bag's tiles, summed with ``weights``."""
+    places = torch.stack([bags.owners, torch.arange(len(tiles), device=tiles.device)])
+    shape = bags.count, len(tiles)
+    return torch.sparse_coo_tensor(places, weights, shape, check_invariants=False) @ tiles

@@ -34,8 +34,8 @@ from tada.tasks.bags.tiles import Tiles
 
 RANK = 64
 TILES_FOR_SPREAD = 4096
-NEAR = 0.7
-"""A site resembles the source if its usual tile has under this share of the unfamiliar limit."""
+NEAR = 1.15
+"""A site resembles the source if its usual tile is at most so much stranger than the source's."""
 
 
 @dataclass(eq=False)
@@ -65,7 +65,6 @@ class BagData(SiteData[BagSite]):
         )
         owners, axes = (chosen.cumsum(0) - 1)[drawn.owners[kept]], Axes.of(tiles, RANK)
         sums = zip(pool.features.sum(1).tolist(), (s.label for s in pool.samples), strict=True)
-        usual, info = float(strangeness(_some(tiles)).median()), self.package.info
         return BagSite(
             classes=classes,
             pool=pool,
@@ -78,7 +77,7 @@ class BagData(SiteData[BagSite]):
             axes=axes,
             scores=axes.scores(tiles),
             secret=secret_of(sums),
-            resembles_source=not info.epsilon and usual < NEAR * info.unfamiliar_above,
+            resembles_source=self._resembles_source(tiles),
         )
 
     def patient_sums(self, rows: Sequence[int], classes: tuple[str, ...]) -> Iterator[np.ndarray]:
@@ -130,6 +129,12 @@ class BagData(SiteData[BagSite]):
             "data": data | {"unreadable": len(self.unreadable)},
             "predicted": {name: {"after": counts[name]} for name in outcome.after.classes},
         }
+
+    def _resembles_source(self, tiles: Tensor) -> bool:
+        """Unmeasured, a checkpoint is trusted, and a private head is not: it has no threshold."""
+        if (usual := self.package.part("bags").get("strangeness")) is None:
+            return not self.package.info.epsilon
+        return float(strangeness(_some(tiles)).median()) < NEAR * float(usual[0])
 
     def _pool(self, rows: Sequence[int], classes: tuple[str, ...]) -> tuple[Tensor, Pool]:
         """Which of the training bags have any of ``rows``, and those as a pool."""

@@ -15,6 +15,7 @@ from tada.tasks.bags.reading import Member, read_bags
 from tada.tasks.bags.source_weights import source_weights
 
 if TYPE_CHECKING:
+    from tada.adaptation.exposure import Exposure
     from tada.adaptation.method import Method
     from tada.package.contents import Contents
     from tada.tasks.bags.model import BagModel
@@ -27,7 +28,10 @@ class BagTask(Task):
         """The class of a bag in which no tile shows another. By default, its name tells."""
 
     scoring = BagScoring()
-    parts = {"bags": "each class's noisy mean difference, and the fraction of tiles that it pools"}
+    parts = {
+        "bags": "each class's noisy mean difference, the fraction of tiles that it pools, and the "
+        "usual tile's distance from the mean"
+    }
     defaults = {"rounds": 1}
 
     def unfit(self, recipe: Recipe) -> list[str]:
@@ -52,6 +56,10 @@ class BagTask(Task):
     ) -> list[Sample]:
         return [*read_bags(settings, tuple(known), scale, site)]
 
+    def restated(self, samples: Sequence[Sample]) -> tuple[Sequence[Sample], dict[str, list[str]]]:
+        rows = [(row, m.bag) for m in cast(Sequence[Member], samples) for row in m.as_rows()]
+        return [row for row, _ in rows], {"bag": [bag for _, bag in rows]}
+
     def prepare(
         self, samples: Sequence[Sample] | None, recipe: Recipe, cache: Path, device: str
     ) -> "Contents":
@@ -69,6 +77,11 @@ class BagTask(Task):
 
     def model(self) -> "type[BagModel]":
         return self.site_data().Model
+
+    def exposure(self) -> "type[Exposure]":
+        from tada.tasks.bags.exposure import BagExposure
+
+        return BagExposure
 
     def predict_files(
         self, model: Any, data: DataSettings, out: Path, inputs: Sequence[Path], counts_only: bool

@@ -13,6 +13,7 @@ from tada.scores.scoring import IMAGES
 from tada.tasks.classification.source_weights import source_weights
 
 if TYPE_CHECKING:
+    from tada.adaptation.exposure import Exposure
     from tada.package.contents import Contents
     from tada.tasks.classification.model import Classifier
     from tada.tasks.classification.site_data import ImageData
@@ -44,6 +45,11 @@ class Classification(Task):
         from tada.tasks.classification.site_data import ImageData
 
         return ImageData
+
+    def exposure(self) -> "type[Exposure]":
+        from tada.tasks.classification.exposure import ImageExposure
+
+        return ImageExposure
 
     def model(self) -> "type[Classifier]":
         return self.site_data().Model

@@ -27,6 +27,12 @@ from tada.tasks.multilabel.site import FindingsPool, mean_difference
 SOURCE_PRECISION, INTERCEPT_PRECISION = 4.0, 1e-3
 """Of the factor on the source's logit, which is expected to be 1; and of the intercept."""
 
+SIGNATURE = 1024
+"""The length of a signature. A site's part in an average is read to about ``1 / sqrt`` of it."""
+
+SURE = 4.0
+"""By so many deviations a signature must stand out of an average to count as a part of it."""
+
 USUAL_PREVALENCE = 0.1
 """Taken for a finding that is known only from sums with differential privacy."""
 
@@ -38,17 +44,20 @@ class Differences(MethodState):
     Attributes:
         difference: ``(findings, width)``, their :func:`mean_difference` under the source's head.
         log_count: ``log(1 + n)``, for a site's ``n`` patients with it, or without if fewer.
+        signature: ``(findings, SIGNATURE)``, random signs of each site's own. Their average tells
+            a site how much of the other rows is its own, and how many sites are behind them.
     """
 
     difference: Tensor = field(metadata=PER_CLASS)
     log_count: Tensor = field(metadata=PER_CLASS)
     prevalence: Tensor = field(metadata=PER_CLASS)
+    signature: Tensor = field(metadata=PER_CLASS)
 
 
 class Auto(Method[ImageSite, Differences]):
     class Options(Settings):
-        penalty: PositiveFloat = 0.15
-        noise: NonNegativeFloat = 1.0
+        penalty: PositiveFloat = 0.25
+        noise: NonNegativeFloat = 0.4
 
     def initial_state(self, source: MethodState) -> Differences:
         weight, bias = (source.weights[name] for name in ("class/weight", "class/bias"))
@@ -58,6 +67,7 @@ class Auto(Method[ImageSite, Differences]):
             difference=0 * weight,
             log_count=0 * bias,
             prevalence=0 * bias,
+            signature=bias.new_zeros(len(bias), SIGNATURE),
         )
 
     def step(self, site: ImageSite, state: Differences, round: int) -> Step[Differences]:
@@ -81,9 +91,28 @@ class Auto(Method[ImageSite, Differences]):
             + spread * dither.of_means(count, len(difference.T), most=MOST_NOISE),
             log_count=count.log1p(),
             prevalence=pool.found.sum(0) / pool.known.sum(0).clamp(min=1),
+            signature=dither.normal(torch.ones_like(count), SIGNATURE).sign(),
         )
         rarer = torch.where(cases <= others, pool.found, ~pool.allowed) & here
         return Step(shared, rarer.float(), (pool.known & here).any(1))
+
+    def from_others(self, site: ImageSite, state: Differences) -> Differences:
+        """Take the site's own noisy vectors out of the averages, since it has its exact labels.
+
+        With parts ``a`` in an average, the signatures' mean square is ``sum(a ** 2)``.
+        """
+        own, here = self.step(site, state, 1).state, site.pool.labelled_classes
+        part = (state.signature * own.signature).mean(1) * here
+        part = torch.where(part > SURE / SIGNATURE**0.5 * state.signature.std(1), part, 0)
+        squares = state.signature.square().mean(1)
+        everybody = state.log_count.expm1() / torch.where(squares > 0, squares, 1)
+        others = torch.where(part < 0.95, 1 - part, 0)
+        difference = state.difference - part[:, None] * own.difference
+        return replace(
+            state,
+            difference=difference / others.clamp(min=0.05)[:, None],
+            log_count=(others * everybody).log1p(),
+        )
 
     def from_noisy_means(
         self, site: ImageSite, state: Differences, means: Tensor, counts: Tensor

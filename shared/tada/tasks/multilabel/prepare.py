@@ -32,6 +32,13 @@ from tada.tasks.multilabel.site import mean_difference
 SHRINKAGES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
 """What is added to the covariance's diagonal, over the width. Held-out patients choose one."""
 
+PATIENTS_PER_DIRECTION = 40
+"""A head is whitened along one principal direction for so many patients. Whitened along more, it
+scores the source's own images nearer zero than any others, however much noise it has."""
+
+HEAD_NOISE = 2.0
+"""Times ``package.noise``. At 1, the audit finds a small source's members too often."""
+
 
 def prepare(samples: Sequence[Sample] | None, recipe: Recipe, cache: Path, device: str) -> Contents:
     if samples is None or recipe.model.checkpoint:
@@ -82,7 +89,8 @@ def _from_images(
     contents = large_classes(names, large, settings)
     secret = secret_of([recipe.seed, *zip(content_keys(samples), said.tolist(), strict=True)])
     features, scaling = standardised(features, len(patients.unique()), secret, recipe)
-    noise = Dither(secret, settings.noise).of_means(counts[large], len(features.T), most=torch.inf)
+    dither = Dither(secret, HEAD_NOISE * settings.noise)
+    noise = dither.of_means(counts[large], len(features.T), most=torch.inf)
     head, probabilities = discriminants(features, said[:, large], patients, noise)
     thresholds = logistic.f1_threshold(probabilities).round(decimals=2)
     contents.parts = {"features": scaling, "head": head, "findings": {THRESHOLDS: thresholds}}
@@ -130,7 +138,9 @@ def discriminants(
     centre, width = features.mean(0), features.shape[1]
     variances, directions = torch.linalg.eigh(features.T.cov(correction=0))
     scores, noise = (features - centre) @ directions, noise @ directions
-    filters = 1 / (variances + width * torch.tensor(SHRINKAGES)[:, None])
+    whitened = min(len(patients.unique()) // PATIENTS_PER_DIRECTION, width - 1)
+    least = variances[-1 - whitened] * noise.any()
+    filters = 1 / (variances + (width * torch.tensor(SHRINKAGES)).maximum(least).unique()[:, None])
     weight, bias = torch.zeros_like(noise), torch.zeros(len(noise))
     for finding, column in enumerate(said.T):
         known = column >= 0

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -109,6 +109,17 @@ def read_findings(
         own["label"] = "|".join(present) or (NO_FINDING if absent else None)
         samples.append(Examined(**own, present=present, absent=absent))
     return settle_copies(samples, unlabel=settings.copies == "unlabel")
+
+
+def in_one_cell(samples: Sequence[Sample]) -> list[Sample]:
+    """The samples with a label that also says which findings are unknown."""
+    examined = [sample for sample in samples if isinstance(sample, Examined)]
+    names = sorted({name for sample in examined for name in sample.present})
+    unknown = ([f"{n}?" for n in names if n not in s.present + s.absent] for s in examined)
+    return [
+        replace(sample, label=sample.label and "|".join([sample.label, *more]))
+        for sample, more in zip(examined, unknown, strict=True)
+    ]
 
 
 def lists_findings(settings: DataSettings) -> bool:

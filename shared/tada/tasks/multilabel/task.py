@@ -10,10 +10,11 @@ from tada.data.settings import DataSettings
 from tada.data.survey import Survey, surveyed
 from tada.recipe import Recipe
 from tada.tasks.classification.task import Classification
-from tada.tasks.multilabel.reading import lists_findings, read_findings
+from tada.tasks.multilabel.reading import in_one_cell, lists_findings, read_findings
 from tada.tasks.multilabel.scoring import FindingScoring
 
 if TYPE_CHECKING:
+    from tada.adaptation.exposure import Exposure
     from tada.adaptation.method import Method
     from tada.package.contents import Contents
     from tada.tasks.multilabel.site_data import FindingsData
@@ -53,6 +54,9 @@ class Multilabel(Classification):
     ) -> list[Sample]:
         return read_findings(settings, known, site)
 
+    def restated(self, samples: Sequence[Sample]) -> tuple[Sequence[Sample], dict[str, list[str]]]:
+        return in_one_cell(samples), {}
+
     def survey(self, settings: DataSettings, *, decode: bool = False, **options: Any) -> Survey:
         found = surveyed(self.read(settings, **options), settings, {}, decode=decode)
         guessed = not options.get("known") and lists_findings(settings)
@@ -72,6 +76,11 @@ class Multilabel(Classification):
         from tada.tasks.multilabel.site_data import FindingsData
 
         return FindingsData
+
+    def exposure(self) -> "type[Exposure]":
+        from tada.tasks.multilabel.exposure import FindingsExposure
+
+        return FindingsExposure
 
     def predict_files(
         self, model: Any, data: DataSettings, out: Path, inputs: Sequence[Path], counts_only: bool
