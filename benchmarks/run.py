@@ -42,6 +42,7 @@ class Part(NamedTuple):
 
 
 FOLDERS = "--out {out} --cache {cache}"
+AUDIT = "--cache {cache} --audit --seeds 0 1"
 PARTS = {
     "baselines": Part(f"accuracy.py {FOLDERS} --tables baselines five-labels ordered"),
     "stress": Part(f"stress.py {FOLDERS}"),
@@ -54,6 +55,8 @@ PARTS = {
     "labelling": Part(f"labelling.py {FOLDERS}"),
     "findings": Part("findings.py --cache {cache}", "whole", ("findings",)),
     "bags": Part("bags.py --cache {cache}", "whole", ("colon", "idc", "bags")),
+    "findings-audit": Part(f"findings.py {AUDIT}", "whole", ("findings",)),
+    "bags-audit": Part(f"bags.py {AUDIT}", "whole", ("colon",)),
     "privacy": Part(f"privacy.py {FOLDERS}", "whole", SCENARIO_SETS),
     "arithmetic": Part(f"accuracy.py {FOLDERS} --tables arithmetic"),
     "nuclei": Part(f"nuclei.py {FOLDERS}", sets=("nuclei",)),

@@ -63,7 +63,7 @@ class Judged:
                 positive = found.classes[1:]
                 written += write_maps({slide: files[slide]}, tiles, found, positive, figures)
             else:
-                write_geojson(files[slide], [tile.part for tile in tiles], found, figures)  # type: ignore[misc]
+                write_geojson(files[slide], [tile.part for tile in tiles], found, figures)
         return written
 
 
