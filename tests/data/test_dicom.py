@@ -222,22 +222,33 @@ def test_a_supplemental_palette_colours_the_highest_values(shown):
     assert shown(np.uint8([50, 200]), **tags)[0].tolist() == [[50, 50, 50], [255, 0, 0]]
 
 
-@pytest.mark.parametrize("kind", ["plain", "JPEG 2000", "JPEG"])
-def test_a_large_image_is_decoded_at_the_size_that_is_needed(tmp_path, kind):
+@pytest.mark.parametrize("kind", ["plain", "JPEG 2000", "JPEG 2000, padded", "JPEG", "YBR_RCT"])
+def test_a_large_image_is_decoded_at_the_size_that_is_needed(tmp_path, monkeypatch, kind):
     values = np.array(Image.fromarray(RGB).resize((1001, 900), Image.Resampling.BILINEAR))
     if kind == "JPEG":
         packing = {"syntax": uid.JPEGBaseline8Bit, "frame": imagecodecs.jpeg8_encode(values)}
         path = write_dicom(
             tmp_path / "a.dcm", values, "RGB", PhotometricInterpretation="YBR_FULL_422", **packing
         )
+    elif kind == "YBR_RCT":
+        frame = imagecodecs.jpeg2k_encode(values, codecformat="j2k", mct=True)
+        packing = {"syntax": uid.JPEG2000Lossless, "frame": frame}
+        path = write_dicom(
+            tmp_path / "a.dcm", values, "RGB", PhotometricInterpretation=kind, **packing
+        )
     else:
         values, tags = values[..., 0] * np.uint16(16), {"WindowCenter": 2000, "WindowWidth": 3000}
-        if kind == "JPEG 2000":
+        if "padded" in kind:
+            values[:200], tags["PixelPaddingValue"] = 0, 0
+        if "2000" in kind:
             frame = imagecodecs.jpeg2k_encode(values, codecformat="j2k", bitspersample=12)
             tags |= {"syntax": uid.JPEG2000Lossless, "frame": frame}
         path = write_dicom(tmp_path / "a.dcm", values, **tags)
+    whole = loaded(path)
+    if kind != "plain":
+        monkeypatch.delattr("tada.data.images.dicom._stored")
     small = loaded(path, 224)
-    assert small.shape == (450, 501, 3) and np.abs(small - loaded(path)[::2, ::2]).mean() < 1
+    assert small.shape == (450, 501, 3) and np.abs(small - whole[::2, ::2]).mean() < 1
 
 
 def test_pydicoms_own_files_are_read_or_name_their_fault():

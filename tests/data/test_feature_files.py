@@ -11,8 +11,10 @@ from PIL import Image
 import tada
 from tada.data import DataSettings, read_samples
 from tada.data.feature_files import read_features
-from tada.data.sample import Tile
+from tada.data.loading import content_key
+from tada.data.sample import Sample, Tile, UnreadableImage
 from tada.data.survey import survey
+from tada.encoders.decoding import content_keys
 from tada_client.predicting.export import export_model
 from tada_sim.run import simulate
 
@@ -116,3 +118,12 @@ def test_three_sites_adapt_on_features_alone(tmp_path):
         model.predict_data(write(tmp_path / "other.h5", features, extractor="gigapath"))
     with pytest.raises(tada.TadaError, match="no images"):
         model.predict(Image.new("RGB", (32, 32)))
+
+
+def test_keys_of_many_rows_at_once_are_those_of_each_alone(tmp_path):
+    np.save(tmp_path / "all.npy", np.arange(12, dtype=np.float16).reshape(4, 3))
+    places = [("all.npy", 3), ("gone.npy", 0), ("all.npy", 0), ("all.npy", 3), ("all.npy", 9)]
+    samples = [Sample(name, tmp_path / name, None, name, part=part) for name, part in places]
+    found = content_keys(samples)
+    assert isinstance(found.pop(1), UnreadableImage) and len(set(found)) == 3
+    assert found == [content_key(sample) for sample in samples if sample.name == "all.npy"]

@@ -184,6 +184,15 @@ def test_a_large_jpeg_is_decoded_at_the_size_that_is_needed(tmp_path):
     assert np.abs(np.asarray(whole.reduce(4), int) - small).mean() < 1
 
 
+@pytest.mark.parametrize(("resolutions", "size"), [(6, (501, 450)), (1, (1001, 900))])
+def test_a_large_jpeg_2000_is_decoded_at_a_level_that_it_has(tmp_path, resolutions, size):
+    whole = Image.fromarray(RGB).resize((1001, 900), Image.Resampling.BILINEAR)
+    whole.save(tmp_path / "a.jp2", num_resolutions=resolutions, irreversible=True)
+    small, step = load_image(sample(tmp_path / "a.jp2"), 224), 900 // size[1]
+    assert small.size == size and len(content_key(sample(tmp_path / "a.jp2"))) > 64
+    assert np.abs(np.asarray(whole, int)[::step, ::step] - small).mean() < 1
+
+
 def test_features_of_another_reading_are_not_reused_but_are_forgotten(tmp_path):
     """Release 0.2 cached every file's features under the digest of its bytes."""
     write_flat(tmp_path, deep=3000)

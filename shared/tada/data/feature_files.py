@@ -6,7 +6,7 @@ A file holds one vector, or a row for each tile of one slide.
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -139,6 +139,20 @@ def features_key(sample: Sample) -> str:
     if isinstance(sample.part, Tile):
         return hashlib.sha256(f"{file.digest}#{sample.part}".encode()).hexdigest()
     return hashlib.sha256(file.read([sample.part]).tobytes()).hexdigest()
+
+
+def row_keys(samples: Sequence[Sample]) -> dict[int, str]:
+    """By position, :func:`features_key` of those that are rows of a file, each file opened once."""
+    by_file, keys = defaultdict(list), {}
+    for position, sample in enumerate(samples):
+        if isinstance(sample.part, int) and not sample.problem:
+            by_file[sample.path].append(position)
+    for path, positions in by_file.items():
+        with suppress(UnreadableImage):
+            vectors = FeatureFile.at(path).read([samples[position].part for position in positions])
+            digests = (hashlib.sha256(vector.tobytes()).hexdigest() for vector in vectors)
+            keys.update(zip(positions, digests, strict=True))
+    return keys
 
 
 @lru_cache(maxsize=4096)

@@ -55,8 +55,10 @@ def read_samples(
         masks: Whether the task has masks in place of labels.
         edited: Whether ``labels.csv`` applies. The labelling page follows that file itself.
     """
-    listed = (_as_features(row, settings) for row in read_rows(settings, masks=masks, tiles=False))
-    rows = _at_most(with_feature_tiles(listed), settings.data)
+    rows = read_rows(settings, masks=masks, tiles=False)
+    if any(suffix(row.path.name) in FEATURES for row in rows):
+        listed = (_as_features(row, settings) for row in rows)
+        rows = _at_most(with_feature_tiles(listed), settings.data)
     rows = with_tiles(rows, settings, scale, annotated=not masks)
     unlabelled = not (masks or any(row.label for row in rows))
     if unlabelled and is_table(settings.data) and Table(settings).names_masks():

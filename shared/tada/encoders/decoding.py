@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import torch
 
+from tada.data.feature_files import row_keys
 from tada.data.loading import content_key
 from tada.data.sample import Sample, UnreadableImage
 from tada.runtime.console import progress
@@ -22,7 +23,9 @@ def content_keys(samples: Sequence[Sample]) -> list[str | UnreadableImage]:
     keys: list[str | UnreadableImage] = []
     with progress("Looking up images", len(samples)) as advance:
         for start in range(0, len(samples), KEYS_AT_ONCE):
-            keys += read_each(content_key, some := samples[start : start + KEYS_AT_ONCE])
+            known = row_keys(some := samples[start : start + KEYS_AT_ONCE])
+            rest = iter(read_each(content_key, [s for i, s in enumerate(some) if i not in known]))
+            keys += [known.get(index) or next(rest) for index in range(len(some))]
             advance(len(some))
     return keys
 

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from tada.data.images.dicom_display import displayed, has_window
+from tada.data.images.pictures import coarse_jpeg2000
 from tada.data.images.pixels import check_area
 from tada.data.sample import UnreadableImage
 from tada.runtime.extras import require
@@ -98,29 +99,25 @@ def _reduced(dataset: Any, side: int) -> np.ndarray | None:
     size, colours = (dataset.Columns, dataset.Rows), dataset.PhotometricInterpretation
     grey = colours.startswith("MONO") and has_window(dataset) and not dataset.PixelRepresentation
     jpeg = syntax == pydicom.uid.JPEGBaseline8Bit and (grey or colours == "YBR_FULL_422")
-    wavelets = syntax in pydicom.uid.JPEG2000TransferSyntaxes and grey
-    if min(size) < 2 * side or "PixelPaddingValue" in dataset or not (jpeg or wavelets):
+    rgb = colours in ("RGB", "YBR_ICT", "YBR_RCT") and dataset.get("BitsStored") == 8
+    wavelets = syntax in pydicom.uid.JPEG2000TransferSyntaxes and (grey or rgb)
+    padding = dataset.get("PixelPaddingValue")  # Any but black would leave a rim in the means.
+    black = padding == 0 and colours == "MONOCHROME2" and "PixelPaddingRangeLimit" not in dataset
+    if min(size) < 2 * side or not (padding is None or black) or not (jpeg or wavelets):
         return None
     frame = pydicom.encaps.get_frame(dataset.PixelData, 0, number_of_frames=1)
     with suppress(OSError):  # The full decoding then says what is wrong, if anything is.
-        image: Any = Image.open(io.BytesIO(frame), formats=("JPEG", "JPEG2000"))
-        if image.size != size:
+        image = Image.open(io.BytesIO(frame), formats=("JPEG", "JPEG2000"))
+        if image.size != size or len(image.getbands()) != dataset.SamplesPerPixel:
             return None
         if jpeg:
             image.draft(None, (side, side))
             return np.asarray(image)
         stated = pydicom.pixels.utils.get_j2k_parameters(frame)
-        if stated.get("is_signed", True):
-            return None
-        # Pillow rounds the reduced size, and fails unless that is the same as rounding up.
-        image.reduce = max(
-            halvings
-            for halvings in range(1, (min(size) // side).bit_length())
-            if all(-length % 2**halvings <= 2 ** (halvings - 1) for length in size)
-        )
-        image.load()
-        values = np.asarray(image)
-        return values >> (8 * values.itemsize - stated["precision"])  # Pillow fills all bits
+        if not stated.get("is_signed", True) and (coarse := coarse_jpeg2000(frame, side)):
+            values = np.asarray(coarse)
+            spare = 8 * values.itemsize - stated["precision"]  # Pillow fills all bits
+            return values >> spare if spare >= 0 else None
     return None
 
 

@@ -1,8 +1,10 @@
 """PNG, JPEG, TIFF and the like. Pillow reads those of 8 bits; it would cut deeper colours short."""
 
+import io
 import math
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -23,7 +25,7 @@ _JPEG2000 = (b"\0\0\0\x0cjP", b"\xff\x4f\xff\x51")
 
 
 def decode(path: Path, levels: Levels | None, side: int | None) -> Image.Image:
-    """Upright 8-bit RGB. A large JPEG comes reduced, to no less than ``side`` if that is given."""
+    """Upright 8-bit RGB. A large JPEG or JPEG 2000 is reduced, to no less than any ``side``."""
     stored = read(path, side)
     if levels and isinstance(stored, np.ndarray) and stored.itemsize > 1:
         _check_levels(path, stored, levels)
@@ -48,8 +50,28 @@ def read(path: Path, side: int | None = None) -> Image.Image | np.ndarray:
                 return _upright(imagecodecs.png_decode(path.read_bytes()), orientation)
             if side:
                 image.draft(None, (side, side))
-            upright = ImageOps.exif_transpose(image)
+            coarse = (
+                side and head.startswith(_JPEG2000) and coarse_jpeg2000(path.read_bytes(), side)
+            )
+            upright = coarse or ImageOps.exif_transpose(image)
             return np.asarray(upright) if upright.mode.startswith(("I", "F")) else upright
+
+
+def coarse_jpeg2000(data: bytes, side: int) -> Image.Image | None:
+    """Its smallest resolution level of ``side`` or more; None if only the full one will do."""
+    # After a fault, such as too few levels, the full decoding says what is wrong, if anything is.
+    with suppress(OSError):
+        image: Any = Image.open(io.BytesIO(data), formats=["JPEG2000"])
+        if min(image.size) < 2 * side or image.mode in ("P", "PA"):
+            return None
+        # Pillow rounds the reduced size, and fails unless that is the same as rounding up.
+        image.reduce = max(
+            halvings
+            for halvings in range(1, (min(image.size) // side).bit_length())
+            if all(-length % 2**halvings <= 2 ** (halvings - 1) for length in image.size)
+        )
+        return image.copy()
+    return None
 
 
 def kind_of(path: Path) -> Literal["deep", "paged", "large", ""]:
@@ -59,10 +81,10 @@ def kind_of(path: Path) -> Literal["deep", "paged", "large", ""]:
             with TiffFile(file) as opened:
                 deep = np.max(opened.pages.first.bitspersample) > 8
                 return "deep" if deep else "paged" if opened.pages.is_multipage else ""
-        if head.startswith(_JPEG):
-            return "large" if min(Image.open(file).size) >= 2 * LEAST_REDUCED else ""
-        deep = head.startswith(_JPEG2000) and Image.open(file).mode.startswith("I")
-        return "deep" if deep or _is_deep_png(head) else ""
+        if head.startswith((_JPEG, *_JPEG2000)):
+            large = min((image := Image.open(file)).size) >= 2 * LEAST_REDUCED
+            return "deep" if image.mode.startswith("I") else "large" if large else ""
+        return "deep" if _is_deep_png(head) else ""
 
 
 def _head(file: BinaryIO) -> bytes:

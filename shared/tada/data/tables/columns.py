@@ -68,9 +68,8 @@ class Columns(NamedTuple):
         if self.one_hot:
             chosen = (index for index in self.one_hot if self._is_set(cells, index, place))
             values["label"] = "|".join(as_typed(self.header[index]) for index in chosen)
-        if (marked := flag(values.get("split", ""))) is not None and (
-            split := _flagged_split(self.header[self.single["split"]])
-        ):
+        marked = flag(values["split"]) if "split" in values else None
+        if marked is not None and (split := _flagged_split(self.header[self.single["split"]])):
             values["split"] = "test" if marked == (split == "test") else "train"
         return values
 

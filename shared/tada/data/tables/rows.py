@@ -36,7 +36,7 @@ def read_table(
     for place, cells in table.rows():
         _check_quotes(place, cells, table, columns.single["path"], locator)
         cells += [""] * (len(table.header) - len(cells))
-        if where.allows({name: as_typed(cells[index]) for name, index in chosen_by.items()}):
+        if not chosen_by or where.allows({n: as_typed(cells[i]) for n, i in chosen_by.items()}):
             values = columns.values(cells, place)
             if any(values.values()) and values["path"].lower() not in _FOOTERS:
                 yield _row(place, locator, **values)
@@ -93,10 +93,10 @@ def locator_of(settings: DataSettings) -> Locator:
 
 def _check_quotes(place: str, cells: list[str], table: Table, path: int, locator: Locator) -> None:
     """A note may run over several lines. One that has swallowed cells or rows is a stray quote."""
-    if is_workbook(table.path):
+    width, broken = len(table.header), "\n" in (text := "".join(cells)) or "\r" in text
+    if not (broken or cells[width:]) or is_workbook(table.path):
         return
-    width = len(table.header)
-    if "\n" in (text := "".join(cells)) or "\r" in text:
+    if broken:
         lines = [line for cell in cells for line in re.split(r"\r\n?|\n", cell)[1:]]
         inner = (cell_at(re.split(f"[{SEPARATORS}]", line), path) for line in lines)
         files = (locator.find(with_part(name)[0], place) for name in inner if name)
