@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory, gettempdir
 
 import numpy as np
 from PIL import Image
+from published import markdown, publish
 from timing import BIN, cost_of
 
 from tada.adaptation.network import Network
@@ -76,16 +77,14 @@ def main() -> None:
         sys.exit(f"{gettempdir()} needs {needed / 1e9:.0f} GB free. TMPDIR names another folder.")
     with TemporaryDirectory() as scratch:
         package = write_package(source := Path(scratch))
+        rows = []
         for count in counts:
             with TemporaryDirectory() as folder:
                 config = write_site(Path(folder), package, count)
                 options = "--site", config, "--package", source / "package.safetensors"
                 cost = cost_of(BIN / "tada-client", "adapt", *options)
-            print(
-                f"{count:,} rows: {cost.seconds:.0f} s, {cost.cpu_seconds:.0f} s of CPU, "
-                f"{cost.gigabytes:.2f} GB at most",
-                flush=True,
-            )
+            rows.append((f"{count:,}", round(cost.cpu_seconds), cost.gigabytes))
+    publish("speed.md", "million", markdown(["Images", "CPU seconds", "Peak GB"], rows))
 
 
 if __name__ == "__main__":

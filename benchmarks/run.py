@@ -60,7 +60,7 @@ PARTS = {
     "privacy": Part(f"privacy.py {FOLDERS}", "whole", SCENARIO_SETS),
     "arithmetic": Part(f"accuracy.py {FOLDERS} --tables arithmetic"),
     "nuclei": Part(f"nuclei.py {FOLDERS}", sets=("nuclei",)),
-    "speed": Part("speed.py --out {out}/speed.json", "timed", ("colon",)),
+    "speed": Part("speed.py --out {out}/speed.json", "timed"),
     "deployment": Part(f"deployment.py {FOLDERS}", "timed"),
     "growth": Part("growth.py --out {out}", "timed"),
     "many-sites": Part(f"many_sites.py {FOLDERS}", "timed", ("colon",)),

@@ -1,6 +1,6 @@
 """From JPEG files to features: TADA with an empty cache, against timm with a DataLoader."""
 
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
@@ -9,7 +9,8 @@ import numpy as np
 import timm
 import torch
 from PIL import Image
-from timing import side_by_side
+from published import markdown, publish
+from timing import AVX2, VNNI, in_new_process, side_by_side
 from torch import Tensor
 from torch.utils.data import DataLoader
 from torchvision import transforms
@@ -17,27 +18,56 @@ from torchvision.datasets import ImageFolder
 
 from tada.data import DataSettings, read_samples, synthetic
 from tada.encoders.device import pick_device
-from tada.encoders.embedding import embed, load_pixels
-from tada.encoders.encoder import CPU_BATCH, GPU_BATCH, source_encoder
+from tada.encoders.embedding import embed
+from tada.encoders.encoder import CPU_BATCH, GPU_BATCH, Encoder, source_encoder
 from tada.recipe import ModelSettings
 
-IMAGES = 256
+IMAGES = 128
+
+ON_A_CPU = {
+    "As it is": ({}, ["auto", "cpu"]),
+    "Kept to AVX-512 VNNI": (VNNI, ["auto"]),
+    "Kept to AVX2": (AVX2, ["auto", "cpu-int8"]),
+}
+"""Each environment, and the devices that are timed in it."""
+
+
+def embedding(work: Path) -> dict[str, Any]:
+    """With ``device: auto``; and under ``paths``, also with other devices and on older CPUs."""
+    on_cpu = pick_device().type == "cpu"
+    _write_tiles(work / "tiles", IMAGES * (1 if on_cpu else 64))
+    settings = ON_A_CPU if on_cpu else {"As it is": ({}, ["auto"])}
+    paths: list[dict[str, Any]] = [
+        {"cpu": name} | found
+        for name, (environment, devices) in settings.items()
+        for found in in_new_process(environment, _against_timm, work, devices)
+    ]
+    lines = (
+        (
+            path["cpu"],
+            f"`{path['device']}`",
+            path["arithmetic"] or ("float32" if on_cpu else "float16"),
+            *(round(path["images"] / path[side]) for side in ("ours", "alternative")),
+            f"{path['alternative'] / path['ours']:.2f}",
+            f"{path['difference']:.1%}",
+        )
+        for path in paths
+    )
+    header = "CPU", "`device`", "Arithmetic", "TADA", "timm", "Ratio", "Features differ by"
+    publish("speed.md", "embedding", markdown(header, lines))
+    on_avx2 = [path for path in paths if path["cpu"] == "Kept to AVX2"]
+    return paths[0] | {"paths": paths} | ({"avx2": on_avx2[0]} if on_avx2 else {})
 
 
 @torch.no_grad()
-def embedding(work: Path) -> dict[str, Any]:
-    """The alternative gives the same features, and like TADA skips the blocks after the last tap.
-
-    ``whole_model`` is timm's plain forward pass through all its blocks, and ``bare`` is TADA's on
-    pixels that are in memory already. Models are loaded, and int8 is compiled, before the timing.
-    """
-    device = pick_device()
-    _write_tiles(folder := work / "tiles", IMAGES * (1 if device.type == "cpu" else 32))
-    samples, settings = read_samples(DataSettings(data=folder)), ModelSettings()
-    backbone = source_encoder(settings, None, 0)[0].on("auto")
-    steps = backbone.preprocessing
-    whole: Any = timm.create_model(settings.backbone, True, img_size=steps.size, num_classes=0)
-    whole.eval().to(device)
+def _against_timm(work: Path, devices: list[str]) -> list[dict[str, Any]]:
+    """Like TADA, timm skips the blocks after the last tap. Both are warmed up before the timing."""
+    device, folder, settings = pick_device(), work / "tiles", ModelSettings(centred=False)
+    samples = read_samples(DataSettings(data=folder))
+    backbones = {name: source_encoder(settings, None, 0)[0].on(name) for name in devices}
+    steps, taps = backbones["auto"].preprocessing, list(backbones["auto"].spec.taps)
+    model: Any = timm.create_model(settings.backbone, True, img_size=steps.size, num_classes=0)
+    model.eval().to(device)
     transform = transforms.Compose(
         [
             transforms.Resize((steps.size, steps.size), transforms.InterpolationMode.BICUBIC),
@@ -46,42 +76,33 @@ def embedding(work: Path) -> dict[str, Any]:
         ]
     )
     size, workers = CPU_BATCH if device.type == "cpu" else GPU_BATCH, torch.get_num_threads()
-    loader = DataLoader(ImageFolder(folder, transform), size, num_workers=workers)
-    images = backbone.normalise(
-        torch.tensor(np.array(load_pixels(backbone, samples))).to(device) / 255
+    tiles = ImageFolder(folder, transform)
+    loader = DataLoader(
+        tiles, size, num_workers=workers, persistent_workers=True, multiprocessing_context="fork"
     )
 
     def tapped(batch: Tensor) -> Tensor:
         options = {"norm": True, "return_prefix_tokens": True, "output_fmt": "NLC"}
-        tokens = whole.forward_intermediates(
-            batch, list(backbone.spec.taps), stop_early=True, intermediates_only=True, **options
+        tokens = model.forward_intermediates(
+            batch.to(device), taps, stop_early=True, intermediates_only=True, **options
         )
-        return torch.cat(
-            [x for patches, first in tokens for x in (first[:, 0], patches.mean(1))], 1
-        )
+        return torch.cat([x for rest, first in tokens for x in (first[:, 0], rest.mean(1))], 1)
 
-    def loaded(model: Callable[[Tensor], Tensor]) -> Tensor:
-        return torch.cat([model(batch.to(device)) for batch, _ in loader]).cpu()
+    def ours(backbone: Encoder, count: int = len(samples)) -> Tensor:
+        return embed(backbone, samples[:count], Path(mkdtemp(dir=work))).features[0]
 
-    paths: dict[str, Callable[[], Tensor]] = {
-        "ours": lambda: embed(backbone, samples, Path(mkdtemp(dir=work))).features[0],
-        "alternative": lambda: loaded(tapped),
-        "whole_model": lambda: loaded(whole),
-        "bare": lambda: torch.cat([backbone.infer(batch) for batch in images.split(size)]).cpu(),
-    }
-    details: dict[str, Any] = {"unit": "s", "images": len(samples)}
-    details["arithmetic"] = backbone.arithmetic or "usual"
-    expected = tapped(next(iter(loader))[0].to(device)).cpu()
-    details["difference"] = _gap(embed(backbone, samples[:size], None).features[0], expected)
-    if device.type == "cpu":
-        int8 = source_encoder(settings, None, 0)[0]
-        int8.arithmetic = "int8"
-        details |= side_by_side({"int8_start": lambda: int8.infer(images[:1])}, 1)
-        details["int8_difference"] = _gap(int8.infer(images[:size]), expected)
-        paths["int8"] = lambda: embed(int8, samples, Path(mkdtemp(dir=work))).features[0]
-        exact = source_encoder(settings, None, 0)[0]
-        paths["float32"] = lambda: embed(exact, samples, Path(mkdtemp(dir=work))).features[0]
-    return side_by_side(paths, repeats=5) | details
+    tapped(first := next(iter(loader))[0])
+    exact = source_encoder(settings, None, 0)[0](first)
+    gaps = {name: _gap(ours(backbone, size), exact) for name, backbone in backbones.items()}
+    paths = {name: partial(ours, backbone) for name, backbone in backbones.items()}
+    seconds = side_by_side(
+        paths | {"timm": lambda: torch.cat([tapped(batch) for batch, _ in loader]).cpu()}, 3
+    )
+    return [
+        {"ours": seconds[name], "alternative": seconds["timm"], "unit": "s", "device": name}
+        | {"images": len(samples), "arithmetic": backbone.arithmetic, "difference": gaps[name]}
+        for name, backbone in backbones.items()
+    ]
 
 
 def _gap(found: Tensor, expected: Tensor) -> float:

@@ -1,17 +1,13 @@
 """The closed forms against BackPACK and laplace-torch, on the same synthetic inputs."""
 
-import ctypes
-import platform
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from timing import side_by_side
+from timing import in_new_process, side_by_side
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -19,6 +15,9 @@ from tada.equations import gradients, laplace, trajectory
 from tada.recipe import PackageSettings, PseudoLabels
 
 CLASSES, DRAWS = 9, PseudoLabels().draws
+
+WARM_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_MAX_": "0"}
+"""Else glibc returns freed memory, and BackPACK spends half of its time on getting it back."""
 
 Sides = dict[str, Callable[[], Tensor]]
 
@@ -29,23 +28,18 @@ def gradient_step(work: Path) -> dict[str, Any]:
     The sides share a process, and take turns at runs of steps, as training takes them.
     ``single_steps`` takes turns after each step, so that each side finds the CPU's cache cold.
     """
+    return in_new_process(WARM_ALLOCATOR, _gradient_steps)
+
+
+def _gradient_steps() -> dict[str, Any]:
     rank = PackageSettings().max_rank
-    with ProcessPoolExecutor(1, get_context("spawn"), initializer=_keep_freed_memory) as process:
-        usual, single, higher = process.map(
-            _gradient_step, (rank // CLASSES, rank // CLASSES, rank), [rank] * 3, (10, 1, 10)
-        )
-    return usual | {"single_steps": single, "higher_rank": higher}
+    return _gradient_step(rank // CLASSES, rank, steps=10) | {
+        "single_steps": _gradient_step(rank // CLASSES, rank, steps=1),
+        "higher_rank": _gradient_step(rank, rank, steps=5),
+    }
 
 
-def _keep_freed_memory() -> None:
-    """Else glibc returns it to the system, and BackPACK spends half its time on getting it back."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
-        ctypes.CDLL(None).mallopt(mmap_max, 0)
-
-
-def _gradient_step(source_rank: int, anchor_rank: int, steps: int) -> dict[str, Any]:
+def _gradient_step(source_rank: int, anchor_rank: int, *, steps: int) -> dict[str, Any]:
     def run(step: Callable[[], Tensor]) -> None:
         for _ in range(steps):
             step()

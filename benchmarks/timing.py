@@ -1,16 +1,30 @@
 """What a command or a function costs."""
 
 import os
-import resource
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
+from unittest.mock import patch
+
+import psutil
 
 BIN = Path(sys.executable).parent
+
+AVX2 = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
+VNNI = {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE_VNNI"}
+"""Environments that keep PyTorch's libraries to the instructions of an older CPU."""
+
+T = TypeVar("T")
 
 
 class Cost(NamedTuple):
@@ -34,6 +48,15 @@ def cost_of(*command: str | Path, threads: int | None = None) -> Cost:
     return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, gigabytes)
 
 
+def in_new_process(environment: Mapping[str, str], function: Callable[..., T], *given: Any) -> T:
+    """For settings that libraries read once, as they load."""
+    with (
+        patch.dict(os.environ, environment),
+        ProcessPoolExecutor(1, get_context("spawn")) as process,
+    ):
+        return process.submit(function, *given).result()
+
+
 def side_by_side(functions: Mapping[str, Callable[[], object]], repeats: int) -> dict[str, float]:
     """Each function's median seconds. They take turns, so that a busy moment costs all alike."""
     seconds: dict[str, list[float]] = {name: [] for name in functions}
@@ -49,5 +72,4 @@ def _now() -> float:
     """With ``OMP_NUM_THREADS=1``, CPU time, workers included: other programs disturb it less."""
     if os.environ.get("OMP_NUM_THREADS") != "1":
         return time.perf_counter()
-    workers = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.process_time() + workers.ru_utime + workers.ru_stime
+    return time.process_time() + sum(sum(p.cpu_times()[:2]) for p in psutil.Process().children())

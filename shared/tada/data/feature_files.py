@@ -143,7 +143,8 @@ def features_key(sample: Sample) -> str:
 
 def row_keys(samples: Sequence[Sample]) -> dict[int, str]:
     """By position, :func:`features_key` of those that are rows of a file, each file opened once."""
-    by_file, keys = defaultdict(list), {}
+    keys: dict[int, str] = {}
+    by_file = defaultdict(list)
     for position, sample in enumerate(samples):
         if isinstance(sample.part, int) and not sample.problem:
             by_file[sample.path].append(position)
