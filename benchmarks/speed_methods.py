@@ -33,7 +33,7 @@ def gradient_step(work: Path) -> dict[str, Any]:
 
 def _gradient_steps() -> dict[str, Any]:
     rank = PackageSettings().max_rank
-    return _gradient_step(rank // CLASSES, rank, steps=10) | {
+    return _gradient_step(rank // CLASSES, rank, steps=30) | {
         "single_steps": _gradient_step(rank // CLASSES, rank, steps=1),
         "higher_rank": _gradient_step(rank, rank, steps=5),
     }
@@ -46,7 +46,7 @@ def _gradient_step(source_rank: int, anchor_rank: int, *, steps: int) -> dict[st
 
     sides = _steps(source_rank, anchor_rank)
     details = {"unit": "s", "difference": _difference(sides), "ranks": (source_rank, anchor_rank)}
-    runs = side_by_side({side: partial(run, step) for side, step in sides.items()}, repeats=11)
+    runs = side_by_side({side: partial(run, step) for side, step in sides.items()}, repeats=9)
     return {side: seconds / steps for side, seconds in runs.items()} | details
 
 

@@ -38,8 +38,8 @@ ENCODERS = Registry("encoder", "tada.encoders.loaders")
 
 CPU_BATCH, GPU_BATCH = 16, 128
 
-INT8_BATCH = 4
-"""Images a thread. The activations of more would leave the CPU's cache."""
+INT8_BATCH = 8
+"""With more images, malloc would return each layer's activations to the system, and ask anew."""
 
 _KEYED = {"loader", "arguments", "options", "layers", "classifier", "hidden"}
 
@@ -242,7 +242,7 @@ class Encoder(nn.Module):
         """:meth:`forward`, where no gradient is needed. Only this is ever quantised."""
         if self.arithmetic in IN_8_BITS.values():
             # Rounding would magnify the last bits, which in other models may depend on the batch.
-            size = INT8_BATCH * torch.get_num_threads() if self.tried_in_low_precision else 1
+            size = INT8_BATCH if self.tried_in_low_precision else 1
             return torch.cat([self._int8(some) for some in images.split(size)])
         with torch.autocast("cpu", torch.bfloat16, enabled=self.arithmetic == Arithmetic.BFLOAT16):
             return self(images)

@@ -37,8 +37,9 @@ class HalfBlock(nn.Module):
         attended = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
         update = block.ls1(block.attn.proj(attended))
         update += block.ls2(block.mlp(block.norm2(tokens.index_select(1, self.chosen) + update)))
-        nearest = (every @ chosen.mT - chosen.square().sum(2)[:, None] / 2).argmax(2)
-        return tokens + update[torch.arange(len(tokens))[:, None], nearest]
+        closeness = torch.baddbmm(chosen.square().sum(2)[:, None], every, chosen.mT, beta=-0.5)
+        nearest = closeness.argmax(2) + len(self.chosen) * torch.arange(len(tokens))[:, None]
+        return F.embedding(nearest, update.flatten(0, 1)).add_(tokens)
 
 
 def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:

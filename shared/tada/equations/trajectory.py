@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from tada.equations.laplace import KroneckerPosterior
@@ -22,16 +23,16 @@ def moments(coordinates: Tensor, weights: Tensor) -> Moments:
         coordinates: ``(samples, rank)``.
         weights: ``(samples, groups)``. A group with less than two samples has a variance of 0.
     """
-    normalised = weights / weights.sum(0).clamp(min=1e-12)
-    mean = normalised.T @ coordinates
-    spread = normalised.T @ coordinates.square() - mean.square()
+    normalised = (weights / weights.sum(0).clamp(min=1e-12)).T
+    mean = normalised @ coordinates
+    spread = normalised @ (coordinates * coordinates) - mean * mean
     return Moments(mean, spread * _unbiasing(normalised))
 
 
 def _unbiasing(normalised: Tensor) -> Tensor:
-    """``n / (n - 1)`` for equal weights."""
-    rest = 1 - normalised.square().sum(0)[:, None]
-    return torch.where(rest > 1e-4, rest.clamp(min=1e-4).reciprocal(), 0)
+    """``n / (n - 1)`` for equal weights, and 0 for a single sample."""
+    rest = 1 - normalised.square().sum(1, keepdim=True)
+    return F.threshold(rest, 1e-4, torch.inf).reciprocal()
 
 
 def mixture(classes: Moments, prior: Tensor) -> Moments:
