@@ -8,6 +8,7 @@ An interrupted run goes on where it stopped. docs/benchmarks.md describes the pa
 import argparse
 import fcntl
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -25,7 +26,6 @@ SETS = (
     *("blood", "tb", "glaucoma", "retina", "skin", "colon", "lung"),
     *("findings", "bags", "idc", "nuclei"),
 )
-SCENARIO_SETS = SETS[:7]
 
 
 class Part(NamedTuple):
@@ -57,7 +57,12 @@ PARTS = {
     "bags": Part("bags.py --cache {cache}", "whole", ("colon", "idc", "bags")),
     "findings-audit": Part(f"findings.py {AUDIT}", "whole", ("findings",)),
     "bags-audit": Part(f"bags.py {AUDIT}", "whole", ("colon",)),
-    "privacy": Part(f"privacy.py {FOLDERS}", "whole", SCENARIO_SETS),
+    "privacy": Part(
+        f"privacy.py {FOLDERS} --seeds 0 --scenarios colon "
+        "--settings defaults 'package epsilon 4' 'sites epsilon 4'",
+        "whole",
+        ("colon", "skin", "retina"),
+    ),
     "arithmetic": Part(f"accuracy.py {FOLDERS} --tables arithmetic"),
     "nuclei": Part(f"nuclei.py {FOLDERS}", sets=("nuclei",)),
     "speed": Part("speed.py --out {out}/speed.json", "timed"),
@@ -90,7 +95,7 @@ class Run:
                     done.touch()
 
     def _call(self, name: str, out: Path) -> bool:
-        script, *words = PARTS[name].command.split()
+        script, *words = shlex.split(PARTS[name].command)
         command = [sys.executable, str(ROOT / "benchmarks" / script)]
         command += [word.format(out=out, cache=self.cache) for word in words]
         timed, environment = PARTS[name].mode == "timed", dict(os.environ)
