@@ -30,7 +30,7 @@ def with_copies(path: Path, count: int) -> Path:
 def simulated(path: Path, out: Path, cache: Path, threads: int | None, *options: str) -> Cost:
     """Every site must be in every round, with masks."""
     shutil.rmtree(out, ignore_errors=True)
-    words = "run", path, "--out", out, f"--set=cache={cache}", *options
+    words = "run", str(path), f"--out={out}", f"--set=cache={cache}", *options
     cost = cost_of(BIN / "tada-sim", *words, threads=threads)
     status, sites = read_status(out / "coordinator"), load_scenario(path).sites
     assert status and status.history

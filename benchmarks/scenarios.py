@@ -156,8 +156,8 @@ def make_scenario(
         entries.append({"name": site, "data": f"{site}.csv", "classes": new})
     write_csv(folder / "truth.csv", ("site", "path", "label", "split"), truths)
     keys = {"name": name, "source": {"data": "source.csv"}, "taxonomy": made.taxonomy}
-    keys = {key: value for key, value in keys.items() if value} | {"sites": entries}
-    write_whole(folder / "scenario.yaml", yaml.safe_dump(keys, sort_keys=False))
+    stated = {key: value for key, value in keys.items() if value} | {"sites": entries}
+    write_whole(folder / "scenario.yaml", yaml.safe_dump(stated, sort_keys=False))
     return folder / "scenario.yaml"
 
 
