@@ -66,6 +66,7 @@ PARTS = {
     "arithmetic": Part(f"accuracy.py {FOLDERS} --tables arithmetic"),
     "nuclei": Part(f"nuclei.py {FOLDERS}", sets=("nuclei",)),
     "speed": Part("speed.py --out {out}/speed.json", "timed"),
+    "flare": Part("flare.py --out {out}/flare.json", "timed", ("colon", "blood", "glaucoma")),
     "deployment": Part(f"deployment.py {FOLDERS}", "timed"),
     "growth": Part("growth.py --out {out}", "timed"),
     "many-sites": Part(f"many_sites.py {FOLDERS}", "timed", ("colon",)),

@@ -1,0 +1,1 @@
+"""FedAvg as a consortium would write it for NVIDIA FLARE: the other side of ``flare.py``."""
