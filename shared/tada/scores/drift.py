@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.stats import chi2
+from scipy.special import chdtri
 
 CHANCE = 0.005
 """How often chance alone may take a batch over the limit."""
@@ -66,7 +66,7 @@ class Reference:
         """
         shift = np.linalg.norm((features.mean(axis=0) - self.mean) / self.scale)
         variance = 1 / effective_patients(patients) + 1 / self.patients
-        by_chance = variance * chi2.isf(CHANCE, self.dimensions) / self.dimensions
+        by_chance = variance * chdtri(self.dimensions, CHANCE) / self.dimensions
         return Drift(float(shift), float(np.sqrt(NOTICEABLE + by_chance)))
 
 
