@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from tada.data import DataSettings, Sample, Scale, read_samples
 from tada.data.taxonomy import Taxonomy
 from tada.runtime.errors import TadaError
-from tada_sim.commands.deal import app
+from tada_sim.cli import app
 from tada_sim.deal import Deal, deal, site_entries
 from tada_sim.scenario import load_scenario
 
@@ -67,7 +67,7 @@ def test_the_command_writes_a_scenario_and_overwrites_only_its_own(tmp_path):
     write_pictures(tmp_path / "set", *(f"{label}/{n}.png" for label in "xyz" for n in range(20)))
     arguments = [str(tmp_path / "set"), "--out", str(tmp_path / "out"), "--new", "Z", "--shots=2"]
     for _ in range(2):
-        CliRunner().invoke(app, arguments, catch_exceptions=False)
+        CliRunner().invoke(app, ["deal", *arguments], catch_exceptions=False)
     scenario = load_scenario(tmp_path / "out" / "scenario.yaml")
     source = read_samples(scenario.source)
     sites = [sample for site in scenario.sites for sample in read_samples(site)]
@@ -76,7 +76,7 @@ def test_the_command_writes_a_scenario_and_overwrites_only_its_own(tmp_path):
 
     (tmp_path / "out" / "scenario.yaml").write_text("name: mine\n")
     with pytest.raises(TadaError, match="would be overwritten"):
-        CliRunner().invoke(app, arguments, catch_exceptions=False)
+        CliRunner().invoke(app, ["deal", *arguments], catch_exceptions=False)
 
 
 @pytest.fixture(scope="module")
