@@ -86,8 +86,14 @@ def benign_or_malignant(origin: str) -> list[Record]:
 
 
 def parties(name: str, seed: int, work: Path, shots: int | None = None) -> Parties:
-    """A scenario with its splits and labels. ``work`` takes the images that `stain` makes."""
+    """A scenario with its splits and labels. ``work`` takes the images that `stain` makes.
+
+    A name such as ``retina-in-3`` deals the scenario's one site out to three, which then federate.
+    """
+    name, _, parts = name.partition("-in-")
     plan = _plan(name, rng := np.random.default_rng(seed), work)
+    if parts:
+        plan = replace(plan, sites=dealt(plan.sites[0], int(parts), rng, least=0.9 / int(parts)))
     sites = [held_out(site, plan.test, rng) for site in plan.sites]
     taught = plan.taught or [list(by_class(site)) for site in sites]
     shots = plan.shots if shots is None else shots
@@ -162,10 +168,13 @@ def make_scenario(
 
 
 def _anonymous(record: Record, folder: Path) -> Record:
-    """Under a hashed name and patient id, since the public ones often spell out the class."""
+    """Under a hashed name and patient id, since the public ones often spell out the class.
+
+    The folder is part of the name, as two laboratories of `blood` number their files alike.
+    """
     stem, patient = (
         text and hashlib.sha256(text.encode()).hexdigest()[:16]
-        for text in (record.path.name, record.patient)
+        for text in ("/".join(record.path.parts[-2:]), record.patient)
     )
     folder.mkdir(exist_ok=True)
     (link := folder / f"{stem}{record.path.suffix}").unlink(missing_ok=True)

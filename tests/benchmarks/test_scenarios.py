@@ -1,6 +1,7 @@
 import importlib.util
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import data_sets
 import numpy as np
@@ -47,14 +48,26 @@ def test_the_same_images_labels_and_splits_as_the_reference(reference, name, mon
 @pytest.mark.parametrize(("name", "blind"), [("grades", False), ("skin", True)])
 def test_the_same_files_as_the_reference(reference, name, blind, tmp_path):
     def files():
-        tables = {path.name: read_csv(path) for path in tmp_path.glob("*.csv")}
-        links = {path.name: path.readlink() for path in tmp_path.glob("images/*")}
-        return tables, links, yaml.safe_load((tmp_path / "scenario.yaml").read_text())
+        """With each link replaced by its image, since the links' names differ."""
+        tables = {
+            path.name: sorted(
+                sorted((row | {"path": str(Path(row["path"]).resolve())}).items())
+                for row in read_csv(path)
+            )
+            for path in tmp_path.glob("*.csv")
+        }
+        return tables, yaml.safe_load((tmp_path / "scenario.yaml").read_text())
 
     make_scenario(name, 1, tmp_path, blind=blind)
     ours, theirs = files(), getattr(reference, name)(np.random.default_rng(1), 10, tmp_path)
     reference.write(name, theirs, tmp_path, blind)
     assert ours == files()
+
+
+def test_equal_file_names_of_two_laboratories_stay_two_images(reference, tmp_path):
+    make_scenario("blood", 0, tmp_path)
+    images = [Path(row["path"]).resolve() for row in read_csv(tmp_path / "truth.csv")]
+    assert len(set(images)) == len(images) > len({image.name for image in images})
 
 
 @pytest.mark.parametrize("number", range(3))
