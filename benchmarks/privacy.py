@@ -8,6 +8,7 @@ Each result is kept in OUT as soon as it is measured, so an interrupted benchmar
 import argparse
 import json
 import time
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from statistics import mean
@@ -15,6 +16,7 @@ from typing import Any
 
 import numpy as np
 from data_sets import read_csv
+from published import markdown, publish
 from results import kept
 from scenarios import NAMES, make_scenario
 
@@ -27,9 +29,8 @@ from tada_sim.scenario import load_scenario
 VALUES = 50_000
 """About the length of a vector at the default depth."""
 
-UNLABELLED = {"auc": 0.6, "tpr_at_1pct_fpr": 0.03}
-TARGETS = {"source": UNLABELLED, "site_unlabelled": UNLABELLED, "site_labelled": {"auc": 0.7}}
-"""The most that the audit's headline figures may be with the defaults."""
+TITLES = "Source", "Site, unlabelled", "Site, labelled"
+FIGURES = "auc", "tpr_at_1pct_fpr"
 
 UNPROTECTED = [
     "privacy={masking: false, min_patients: 1, max_norm: 1000000}",
@@ -85,14 +86,14 @@ def macro_f1(scenario: Path, seed: int, overrides: list[str]) -> float:
 
 def audited(scenario: Path, seed: int, overrides: list[str]) -> dict[str, Any]:
     settings = load_scenario(scenario, seed=seed, overrides=overrides)
-    return audit(settings, scenario.parent / "audit", splits=1)
+    return audit(settings, scenario.parent / "audit", splits=2)
 
 
-def verdict(group: str, found: dict[str, Any]) -> str:
-    if found["auc"] is None:
-        return "too few images"
-    met = all(found[key] <= limit for key, limit in TARGETS[group].items())
-    return f"{'meets' if met else 'MISSES'} {TARGETS[group]}: {json.dumps(found)}"
+def audit_rows(name: str, found: dict[str, Any]) -> Iterator[list[str]]:
+    for group, title in zip(GROUPS, TITLES, strict=True):
+        if found[group]["auc"] is not None:
+            attacks = found[group], found[group]["informed"]
+            yield [f"`{name}`", title, *(f"{a[key]:.3f}" for a in attacks for key in FIGURES)]
 
 
 def main() -> None:
@@ -100,8 +101,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--cache", type=Path, help="the feature cache; by default OUT/cache")
     parser.add_argument("--sites", nargs="*", type=int, default=[3, 10, 100])
-    parser.add_argument("--audit", nargs="*", default=["colon", "skin", "retina"])
-    parser.add_argument("--scenarios", nargs="*", default=dict.fromkeys([*NAMES, "retina"]))
+    parser.add_argument("--audit", nargs="*", default=["colon", "skin-in-3", "retina-in-3"])
+    parser.add_argument("--scenarios", nargs="*", default=NAMES)
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=[*SETTINGS])
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
     options = parser.parse_args()
@@ -113,19 +114,25 @@ def main() -> None:
             path = out / f"masking {sites} {dropouts}.json"
             seconds = kept(path, partial(masking_seconds, sites, dropouts))
             print(f"masking, {sites} sites, {dropouts} dropouts: {seconds:.2f} s", flush=True)
+    rows, seed = [], options.seeds[0]
     for name in options.audit:
-        scenario = make(name, seed := options.seeds[0], out)
+        scenario = make(name, seed, out)
         found = kept(scenario.parent / "audit.json", partial(audited, scenario, seed, cache))
-        for group in GROUPS:
-            print(f"audit, {name}, {group}: {verdict(group, found[group])}", flush=True)
-    for setting in options.settings:
-        for name in options.scenarios:
-            scores = []
-            for seed in options.seeds:
-                scenario = make(name, seed, out)
-                measure = partial(macro_f1, scenario, seed, cache + SETTINGS[setting])
-                scores.append(kept(scenario.parent / f"{setting}.json", measure))
-            print(f"macro-F1, {name}, {setting}: {mean(scores):.1f} of {scores}", flush=True)
+        rows += audit_rows(name, found)
+    header = ["Scenario", "Images", "AUC", "TPR at 1% FPR", "Informed AUC", "Informed TPR"]
+    publish("privacy.md", "audit", markdown(header, rows), seeds=[seed])
+
+    def score(name: str, setting: str, seed: int) -> float:
+        scenario = make(name, seed, out)
+        measure = partial(macro_f1, scenario, seed, cache + SETTINGS[setting])
+        return kept(scenario.parent / f"{setting}.json", measure)
+
+    costs = [
+        [f"`{name}`", *(mean(score(name, s, n) for n in options.seeds) for s in options.settings)]
+        for name in options.scenarios
+    ]
+    table = markdown(["", *map(str.capitalize, options.settings)], costs)
+    publish("privacy.md", "privacy-cost", table, seeds=options.seeds)
 
 
 if __name__ == "__main__":
