@@ -17,11 +17,11 @@ from published import REPORTING_SEEDS, markdown, publish
 from results import kept, shared_out
 from scenarios import FIVE_LABELS, REAL, at_hand, sets_of
 
-from tada.adaptation.methods.auto import Options
+from tada.adaptation.methods.auto.options import Options
 
 TUNING_SEED = 100
 DEFAULTS = Options().model_dump(exclude={"noise"})  # The audit sets the noise, not the accuracy.
-BOUNDED = {"evenness": (0.2, 0.5), "source_decay": (0.3, 0.9), "clean_above": (0.78, 0.94)}
+BOUNDED = {"source_decay": (0.25, 0.75), "clean_above": (0.71, 0.87)}
 TRIED = [
     {},
     *(

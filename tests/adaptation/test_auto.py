@@ -103,15 +103,16 @@ def test_a_shared_head_without_means_still_teaches_its_new_class(world):
     assert all((a == new) == (s.label == new) for s, a in answers if s.split == "test")
 
 
-def test_the_noise_repeats_with_the_round_and_changes_with_any_image(world):
+def test_half_the_noise_lasts_over_the_rounds_and_all_changes_with_any_image(world):
     def sent(samples, round=1):
         learner, state = world.learner(samples)
         return learner.train(state, round).deltas["class/noise"]
 
     train = [s for s in world.sites[0] if s.split == "train"]
     np.testing.assert_allclose(sent(train), sent(train[::-1]), rtol=0.02)
-    for other in (sent(train, 2), sent(train[1:])):
-        assert abs(np.corrcoef(sent(train).flatten(), other.flatten())[0, 1]) < 0.2
+    others = (sent(train), sent(train, 2), sent(train[1:]))
+    _, next_round, other_images = np.corrcoef([noise.flatten() for noise in others])[0]
+    assert abs(next_round - 0.5) < 0.1 and abs(other_images) < 0.2
 
 
 def test_the_shared_means_hold_as_much_noise_as_they_say(world):

@@ -68,8 +68,10 @@ def test_classes_that_cluster_only_within_patients_have_no_cohesion():
     patients = torch.arange(40).repeat_interleave(8)
     features = torch.randn(40, 16)[patients] + 0.01 * torch.randn(320, 16)
     members = torch.eye(4)[patients % 4]
-    assert neighbours.cohesion(members, neighbours.nearest(features, 5)) > 0.99
+    assert neighbours.cohesion(members, neighbours.nearest(features, 5), chance=0.5) > 0.99
     between = neighbours.nearest(features, 5, patients)
     assert (patients[between.neighbours] != patients[:, None]).all()
-    assert neighbours.cohesion(members, between) < 0.3
-    assert neighbours.cohesion(members, neighbours.nearest(features, 5, 0 * patients)) <= 0
+    assert neighbours.cohesion(members, between, chance=0.5) < 0.3
+    assert (
+        neighbours.cohesion(members, neighbours.nearest(features, 5, 0 * patients), chance=0.5) <= 0
+    )

@@ -41,13 +41,20 @@ def test_aligning_recovers_offset_and_scale_under_a_known_mix():
     labels = torch.arange(3).repeat_interleave((3000 * mix).round().long())
     clean, offset = centres[labels] + normal(0, 3000, 3).float(), torch.tensor([2.0, -3, 1])
     source = trajectory.Moments(centres, torch.ones(3, 3))
-    found = shift.align(clean / 2 + offset, source, mix, novelty=1, evenness=None)
-    assert float(found.scale) == pytest.approx(2, abs=0.05)
-    torch.testing.assert_close(found.offset, offset, atol=0.05, rtol=0)
-    # With these centres and a variance of 1, the calibrated logits are 4 times the values.
-    same = shift.align(4 * clean, source, torch.ones(3) / 3, novelty=0, evenness=0)
-    assert same.scale == 1 and not same.offset.any()
-    torch.testing.assert_close(same.mix, mix, atol=0.03, rtol=0)
+    scale, found = shift.align(clean / 2 + offset, source, mix, novelty=1)
+    assert float(scale) == pytest.approx(2, abs=0.05)
+    torch.testing.assert_close(found, offset, atol=0.05, rtol=0)
+    scale, found = shift.align(clean / 2 + offset, source, mix, novelty=0)
+    assert scale == 1 and not found.any()
+
+
+@seeded
+@given(st.integers(0, 999), st.integers(2, 12))
+def test_the_misfit_is_the_quadratic_form_of_the_marginal_likelihood(seed, rows):
+    design, targets = normal(seed, rows, 6), normal(seed + 1, rows, 2)
+    covariance = design @ design.T / 0.7 + torch.eye(rows)
+    oracle = (targets * torch.linalg.solve(covariance, targets)).sum()
+    torch.testing.assert_close(Posterior(design, 0.7).misfit(targets), oracle)
 
 
 @seeded
@@ -97,3 +104,13 @@ def test_dither_has_its_stated_size_and_only_its_secret_repeats_it():
 
     torch.testing.assert_close(noise("abc").std(1), torch.tensor([0.1, 3]), rtol=0.05, atol=0)
     assert noise("abc").equal(noise("cab")) and not noise("abc").equal(noise("ab"))
+
+
+@seeded
+@given(st.integers(0, 999), st.integers(2, 60))
+def test_the_widest_axis_is_the_first_principal_component(seed, rows):
+    features = normal(seed, rows, 30) + 8 * normal(seed + 1, rows, 1) * normal(seed + 2, 30)
+    _, lengths, oracle = torch.linalg.svd(features - features.mean(0))
+    axes, variances = shift.widest_axes(features)
+    assert abs(float(axes[:, 0] @ oracle[0])) == pytest.approx(1, abs=1e-4)
+    assert float(variances[0]) == pytest.approx(float(lengths[0] ** 2 / features.numel()), rel=1e-4)

@@ -16,6 +16,7 @@ from tada.equations.calibration import patient_folds
 from tada.equations.familiarity import spread
 from tada.equations.neighbours import Graph, nearest, neighbour_scatter
 from tada.equations.ridge import Posterior, Ridge, class_balance, whiten
+from tada.equations.shift import widest_axes
 
 METRIC_NEIGHBOURS = 3
 GRAPH_NEIGHBOURS = 10
@@ -57,6 +58,10 @@ class Geometry:
     @cached_property
     def ridge(self) -> Ridge:
         return Ridge(self.features, self.root)
+
+    @cached_property
+    def widest_axes(self) -> tuple[Tensor, Tensor]:
+        return widest_axes(self.features)
 
     def plain_ridge(self, rows: Tensor) -> Ridge:
         """A solver for ``rows`` that knows of the other images only their mean and spread."""

@@ -12,6 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+MOST_IN_SHARED_MEAN = 4.0
+"""The largest deviation in a small class's mean that a site sends, in a feature's spreads."""
+
 
 def secret_of(contents: Iterable[object]) -> bytes:
     """A seed that nobody can tell without all of ``contents``, whatever their order."""
@@ -41,5 +44,6 @@ class Dither:
         """For means of so many standardised vectors. A mean of very few gets only ``most``."""
         return (self.multiplier * width**0.5 / counts.clamp(min=1e-6)).clamp(max=most)
 
-    def of_means(self, counts: Tensor, width: int, *, most: float) -> Tensor:
-        return self.normal(self.deviations(counts, width, most=most), width)
+    def of_means(self, counts: Tensor, width: int, *, most: float, spare: int = 0) -> Tensor:
+        """``(means, width + spare)``. The spare columns can show how much noise a mean holds."""
+        return self.normal(self.deviations(counts, width, most=most), width + spare)

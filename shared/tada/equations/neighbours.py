@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tada.equations.products import linear
+
 BLOCK = 4096
 """Neighbours are sought within blocks of at most this many rows, which keeps the cost linear."""
 
@@ -32,7 +34,7 @@ def nearest(features: Tensor, k: int, groups: Tensor | None = None) -> Graph:
     graph = Graph(features.new_empty(count, k, dtype=torch.long), features.new_empty(count, k))
     for block in range(blocks):
         members = unit[block::blocks]
-        cosines = members @ members.T
+        cosines = linear(members, members)
         if groups is not None:
             cosines -= APART * (groups[block::blocks, None] == groups[block::blocks])
         similarity, local = cosines.fill_diagonal_(-2 * APART).topk(k)
@@ -44,7 +46,7 @@ def nearest(features: Tensor, k: int, groups: Tensor | None = None) -> Graph:
 def neighbour_scatter(features: Tensor, graph: Graph) -> Tensor:
     """The sum of ``d d'`` over the differences ``d`` between each sample and its neighbours."""
     differences = (features - features[column] for column in graph.neighbours.T)
-    return reduce(torch.add, (difference.T @ difference for difference in differences))
+    return reduce(torch.add, (linear(d.T, d.T) for d in differences))
 
 
 def smooth(values: Tensor, graph: Graph, reach: float, steps: int = 20) -> Tensor:
@@ -69,12 +71,11 @@ def agreement(members: Tensor, neighbours: Tensor) -> Tensor:
     return (members[neighbours].mean(1) * members).sum(1)
 
 
-def cohesion(members: Tensor, graph: Graph) -> Tensor:
-    """How often neighbours have the same class: 1 for always, 0 for as often as by chance.
+def cohesion(members: Tensor, graph: Graph, chance: float) -> Tensor:
+    """How often neighbours have the same class: 1 for always, 0 for as often as by ``chance``.
 
     Where one class has nearly all samples, agreement says little, and 1 is out of reach. A
     neighbour from the sample's own group never counts as agreeing.
     """
-    chance = members.mean(0).square().sum()
     same = (members[graph.neighbours] * members[:, None]).sum(2)
-    return ((same * (graph.similarity > 1.5 - APART)).mean() - chance) / (1 - chance).clamp(min=0.3)
+    return ((same * (graph.similarity > 1.5 - APART)).mean() - chance) / max(1 - chance, 0.3)

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tada.equations.products import linear
+
 LOGIT_GAP = 10.0
 """Least squares aims a class's logit this far above the others'."""
 
@@ -76,14 +78,18 @@ class Posterior:
     def __init__(self, design: Tensor, penalty: float) -> None:
         self.design, self._penalty = design, penalty
         if len(design) <= design.shape[1]:
-            self.gains = _solve(design @ design.T, design, penalty)
+            self.gains = _solve(linear(design, design), design, penalty)
         else:
-            self.gains = _solve(design.T @ design, design.T, penalty).T
+            self.gains = _solve(linear(design.T, design.T), design.T, penalty).T
         self.leverage = (self.gains * design).sum(1).clamp(max=1 - 1e-4)
 
     def solve(self, moments: Tensor) -> Tensor:
         """``inverse(design' design + penalty) @ moments``: the fit to other rows' sums."""
         return (moments - self.gains.T @ (self.design @ moments)) / self._penalty
+
+    def misfit(self, targets: Tensor) -> Tensor:
+        """The squared errors of the fit to ``targets``, plus its penalty."""
+        return (targets * (targets - self.design @ (self.gains.T @ targets))).sum()
 
     def denoised(self, rows: Tensor) -> Tensor:
         """Other rows, without the directions in which the design hardly varies."""

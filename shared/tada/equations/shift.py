@@ -1,17 +1,15 @@
-"""What differs at a site: an offset and a scale of its own, and its class mix.
+"""What differs at a site: an offset and a scale of its own.
 
 An offset and another class mix both move the site's mean. Only an offset can move it out of the
 span of the class means, so that part says how much of the move is an offset.
 """
-
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from tada.equations import trajectory
 
-EM_STEPS = 15
+AXES = 6
 
 
 def unexplained_shift(mean: Tensor, class_means: Tensor, noise: Tensor | None = None) -> float:
@@ -33,15 +31,18 @@ def unexplained_shift(mean: Tensor, class_means: Tensor, noise: Tensor | None = 
     return max(float(even @ products @ even - explained), 0)
 
 
-def class_mix(logits: Tensor, start: Tensor, evenness: float) -> Tensor:
-    """One step of EM for the class mix (Saerens et al., 2002), drawn towards an even one.
+def widest_axes(features: Tensor) -> tuple[Tensor, Tensor]:
+    """The leading principal axes ``(width, axes)``, and the variance per feature along each.
 
-    Args:
-        logits: Of a model that takes all classes as equally likely.
-        start: The mix so far; 0 for a class that is ruled out.
+    Subspace iteration from a fixed start, so that the order of the rows does not matter.
     """
-    even = (start > 0) / (start > 0).sum()
-    return torch.lerp((logits + start.log()).softmax(1).mean(0), even, evenness)
+    centred = features - features.mean(0)
+    start = torch.randn(centred.shape[1], AXES, generator=torch.Generator().manual_seed(0))
+    axes = start.to(centred)
+    for _ in range(AXES):
+        axes = torch.linalg.qr(centred.T @ (centred @ axes)).Q
+    _, lengths, turn = torch.linalg.svd(centred @ axes, full_matrices=False)
+    return axes @ turn.T, lengths.square() / centred.numel()
 
 
 def guessed_moments(logits: Tensor) -> trajectory.Moments:
@@ -52,39 +53,21 @@ def guessed_moments(logits: Tensor) -> trajectory.Moments:
     return trajectory.Moments(gap * pattern, rest.expand_as(pattern))
 
 
-class Alignment(NamedTuple):
-    """``scale * (logits - offset)`` are the logits that the source's images would have."""
-
-    scale: Tensor
-    offset: Tensor
-    mix: Tensor
-
-
 def align(
-    logits: Tensor,
-    source: trajectory.Moments,
-    mix: Tensor,
-    *,
-    novelty: float,
-    evenness: float | None,
-) -> Alignment:
-    """Match the mean and variance of a site's logits to the source's in the site's class mix.
+    logits: Tensor, source: trajectory.Moments, mix: Tensor, novelty: float
+) -> tuple[Tensor, Tensor]:
+    """The scale and offset under which a site's logits have the source's mean and variance.
 
-    This is TADA's cross-domain term (Eq. 8) solved for an offset and a scale. The gradient of a
-    class's logit in its row of the head is the feature vector, and in the subspace of the head's
-    own rows its coordinates are the logits.
+    This is TADA's cross-domain term (Eq. 8) solved for ``scale * (logits - offset)``. The gradient
+    of a class's logit in its row of the head is the feature vector, and in the subspace of the
+    head's own rows its coordinates are the logits.
 
     Args:
-        source: Each class's moments.
-        mix: The class mix to start from. With an ``evenness`` of None it is known.
+        source: Each class's moments, which are mixed by the site's class ``mix``.
         novelty: From 0 to 1, the part of the mismatch that is put down to the laboratory.
     """
     observed = trajectory.moments(logits, torch.ones_like(logits[:, :1]))
-    for _ in range(1 if evenness is None else EM_STEPS):
-        expected = trajectory.mixture(source, mix)
-        ratio = expected.variance.sum() / observed.variance.sum().clamp(min=1e-6)
-        scale = ratio.clamp(1 / 9, 9) ** (novelty / 2)
-        offset = novelty * (observed.mean - expected.mean / scale)[0]
-        if evenness is not None:
-            mix = class_mix(scale * (logits - offset), mix, evenness)
-    return Alignment(scale, offset, mix)
+    expected = trajectory.mixture(source, mix)
+    ratio = expected.variance.sum() / observed.variance.sum().clamp(min=1e-6)
+    scale = ratio.clamp(1 / 9, 9) ** (novelty / 2)
+    return scale, novelty * (observed.mean - expected.mean / scale)[0]

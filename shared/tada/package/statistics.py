@@ -22,6 +22,9 @@ FOLDS = 3
 INVARIANCE = 0.3
 """The weight of a difference between an image and its augmented copy, where a label has 1."""
 
+WEAK_CONTRAST = 0.07
+"""A contrast is weak if held-out logits explain less of its variance, and a fifth of the best's."""
+
 MOST_NOISE, MOST_SCALE_NOISE = 1.5, 0.2
 """In a class mean, in units of the features' spread; and in the logarithm of that spread."""
 
@@ -97,12 +100,44 @@ def fit_head(
     )
 
 
+def without_weak_contrasts(
+    head: dict[str, Tensor], logits: Tensor, members: Tensor
+) -> tuple[dict[str, Tensor], Tensor]:
+    """The head and its held-out ``logits``, without the contrasts of classes that it hardly sees.
+
+    Such a contrast is mostly fitted to the source's own images, and so gives them away. Ordered
+    grades, for one, differ in little more than one direction.
+    """
+    targets = LOGIT_GAP * (members - members.mean(1, keepdim=True))
+    weighted = class_balance(members)[:, None] * targets
+    covariance = weighted.T @ logits * members.shape[1] / len(members) / LOGIT_GAP**2
+    explained, contrasts = torch.linalg.eigh((covariance + covariance.T) / 2)
+    if (best := float(explained[-1])) < WEAK_CONTRAST:
+        return head, logits
+    weak = contrasts[:, explained < min(WEAK_CONTRAST, best / 5)]
+    projection = torch.eye(len(weak)) - weak @ weak.T
+    return {name: projection @ value for name, value in head.items()}, logits @ projection
+
+
+def midway(
+    head: dict[str, Tensor], logits: Tensor, members: Tensor
+) -> tuple[dict[str, Tensor], Tensor]:
+    """The same, with the bias of linear discriminant analysis: minus half a class's own logit.
+
+    Least squares alone seldom answers a class that lies between others.
+    """
+    bias = -(logits * members).sum(0) / members.sum(0) / 2
+    bias -= bias.mean()
+    return head | {"bias": head["bias"] + bias}, logits + bias
+
+
 def noisy_standardisation(
     features: Tensor, members: Tensor, dither: Dither
 ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """The features' mean and spread, and in those units each class's mean, all with noise.
 
-    The mean products of the class means' noise come too, so a site can take them off a distance.
+    The mean products of the class means' noise and sampling error come too, so that a site can
+    take them off a distance.
     """
     counts, width, scale = members.sum(0), features.shape[1], spread(features)
     noise = scale * dither.of_means(counts, width, most=MOST_NOISE)
@@ -110,7 +145,8 @@ def noisy_standardisation(
     mean = counts @ means / counts.sum()
     scale = scale * dither.of_means(counts.sum()[None], width, most=MOST_SCALE_NOISE)[0].exp()
     noise = noise / scale
-    classes = {"features": (means - mean) / scale, "noise": noise @ noise.T / width}
+    errors = noise @ noise.T / width + counts.reciprocal().diag()
+    classes = {"features": (means - mean) / scale, "noise": errors}
     return {"mean": mean, "scale": scale}, classes
 
 

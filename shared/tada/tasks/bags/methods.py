@@ -15,11 +15,10 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from tada.adaptation.method import PER_CLASS, Candidate, Method, MethodState, Step
-from tada.adaptation.methods.auto import MOST_NOISE
 from tada.adaptation.methods.source_only import SourceOnly
 from tada.adaptation.noisy_sums import LEAST_PATIENTS
 from tada.adaptation.weights import EXCLUDED, with_head
-from tada.equations.dither import Dither
+from tada.equations.dither import MOST_IN_SHARED_MEAN, Dither
 from tada.runtime.settings import Settings
 from tada.tasks.bags import pooling
 from tada.tasks.bags.site import BagSite, contrast, side_weights
@@ -175,7 +174,7 @@ class Auto(Method[BagSite, Contrasts]):
                 members[:, index] = (fit.positive, fit.negative)[int(fit.patients.argmin())]
                 fractions[index], counts[index] = fraction, fit.patients.min()
         noise = Dither(site.secret, self.options.noise).of_means(
-            counts, len(difference.T), most=MOST_NOISE
+            counts, len(difference.T), most=MOST_IN_SHARED_MEAN
         )
         shared = Contrasts(
             weights=state.weights | {FRACTION: fractions},

@@ -19,6 +19,7 @@ from tada.equations.calibration import fit_temperature
 from tada.equations.dither import Dither, secret_of
 from tada.equations.familiarity import strangeness_limit
 from tada.equations.ridge import class_balance
+from tada.equations.shift import widest_axes
 from tada.package import statistics
 from tada.package.contents import (
     WITHOUT_STATISTICS,
@@ -35,8 +36,8 @@ from tada.tasks.classification.source_images import suited
 
 AUGMENTED_COPIES = 1
 
-STATISTICS_NOISE = 8
-"""How many times the head's noise the other statistics get. Accuracy hardly depends on them."""
+HEAD_NOISE, STATISTICS_NOISE = 1.5, 8
+"""Times ``package.noise``. Accuracy hardly depends on the statistics besides the head."""
 
 
 def prepare(samples: Sequence[Sample] | None, recipe: Recipe, cache: Path, device: str) -> Contents:
@@ -117,10 +118,15 @@ def _from_images(
         head = {"weight": head["weight"] * scale, "bias": head["bias"] + head["weight"] @ mean}
         logits = F.linear(data.plain, **head)
     else:
-        head, logits = statistics.fit_head(data, [settings.ridge], Dither(secret, settings.noise))
+        head_noise = Dither(secret, HEAD_NOISE * settings.noise)
+        head, logits = statistics.fit_head(data, [settings.ridge], head_noise)
+        if settings.noise:
+            head, logits = statistics.without_weak_contrasts(head, logits, data.members)
+        head, logits = statistics.midway(head, logits, data.members)
         right, balance = logits.argmax(1) == labels, class_balance(data.members)
         contents.header["temperature"] = fit_temperature(logits, right, balance)
     classes |= trajectory.moments(logits - logits.mean(1, keepdim=True), data.members)._asdict()
+    classes["widest"] = widest_axes(data.plain)[1][:1]
     contents.parts = {"features": scaling, "head": head, "classes": classes}
     contents.header["unfamiliar_above"] = strangeness_limit(data.plain)
     contents.parts |= head_statistics(data, head, settings, dither)

@@ -14,13 +14,12 @@ from torch import Tensor
 
 from tada.adaptation.image_site import ImageSite
 from tada.adaptation.method import PER_CLASS, Candidate, Method, MethodState, Step
-from tada.adaptation.methods.auto import MOST_NOISE
 from tada.adaptation.methods.source_only import SourceOnly
 from tada.adaptation.noisy_sums import LEAST_PATIENTS
 from tada.adaptation.weights import EXCLUDED, classify, with_head
 from tada.equations import logistic
 from tada.equations.class_sums import clipped
-from tada.equations.dither import Dither, secret_of
+from tada.equations.dither import MOST_IN_SHARED_MEAN, Dither, secret_of
 from tada.runtime.settings import Settings
 from tada.tasks.multilabel.site import FindingsPool, mean_difference
 
@@ -88,7 +87,7 @@ class Auto(Method[ImageSite, Differences]):
             state,
             labelled=state.labelled | here,
             difference=difference
-            + spread * dither.of_means(count, len(difference.T), most=MOST_NOISE),
+            + spread * dither.of_means(count, len(difference.T), most=MOST_IN_SHARED_MEAN),
             log_count=count.log1p(),
             prevalence=pool.found.sum(0) / pool.known.sum(0).clamp(min=1),
             signature=dither.normal(torch.ones_like(count), SIGNATURE).sign(),

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tada.package import statistics
+
+
+def fitted(centres, images=200):
+    """The head for Gaussian classes around ``centres``, with its held-out logits and the labels."""
+    labels = torch.arange(len(centres)).repeat_interleave(images)
+    noise = torch.tensor(np.random.default_rng(0).normal(size=(len(labels), 20))).float()
+    features = noise + F.pad(torch.tensor(centres), (0, 20 - len(centres[0])))[labels]
+    patients = torch.arange(len(labels))
+    data = statistics.SourceData(features, features[None], labels, patients, len(centres))
+    return *statistics.fit_head(data, [1.0]), data
+
+
+IN_A_ROW, TRIANGLE = [[-4.0], [0.0], [4.0]], [[-2.0, 0], [0, 3], [2, 0]]
+
+
+@pytest.mark.parametrize(("centres", "rank"), [(IN_A_ROW, 1), (TRIANGLE, 2), ([[0.0], [0.0]], 1)])
+def test_a_head_keeps_the_contrasts_that_its_classes_have_and_at_least_one(centres, rank):
+    head, logits, data = fitted(centres)
+    kept, kept_logits = statistics.without_weak_contrasts(head, logits, data.members)
+    assert torch.linalg.matrix_rank(kept["weight"], rtol=1e-3) == rank
+    assert torch.linalg.matrix_rank(kept_logits, rtol=1e-3) == rank
+
+
+def test_a_class_between_two_others_is_answered():
+    def recall(head):
+        answers = F.linear(data.plain, **head).argmax(1)
+        return (answers[data.labels == 1] == 1).float().mean()
+
+    head, logits, data = fitted(IN_A_ROW)
+    assert recall(head) < 0.5
+    assert recall(statistics.midway(head, logits, data.members)[0]) > 0.8
