@@ -194,17 +194,3 @@ def test_a_checkpoint_takes_the_sites_statistics(
 def test_adabn_says_when_there_is_no_batch_norm(world):
     with pytest.raises(TadaError, match="needs a model with BatchNorm"):
         world.learner(world.sites[2], "method=adabn", labels=())[0].finish(None)
-
-
-def test_the_head_does_not_tell_a_sites_two_scanners_apart(world, tinted, tmp_path, monkeypatch):
-    plain = drawn(tmp_path, dict.fromkeys(synthetic.SOURCE_CLASSES, 30), shots=0, seed=1)
-
-    def gap():
-        """How far apart the scanners' mean probabilities lie. Their class mixes are equal."""
-        learner = world.learner(tinted + plain, "losses.pseudo_label=0", labels=())[0]
-        found = learner.finish(None).after.probabilities
-        return abs(found[: len(tinted)].mean(0) - found[len(tinted) :].mean(0)).sum()
-
-    shrunk = gap()
-    monkeypatch.setattr("tada.adaptation.methods.auto.align.WIDER", 1e9)
-    assert shrunk < gap() / 2

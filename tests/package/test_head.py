@@ -27,6 +27,12 @@ def test_a_head_keeps_the_contrasts_that_its_classes_have_and_at_least_one(centr
     assert torch.linalg.matrix_rank(kept_logits, rtol=1e-3) == rank
 
 
+def test_a_weak_contrast_stays_if_it_alone_parts_two_classes():
+    head, logits, data = fitted([[-6.0, 0, 0], [0, 6, 0], [6, 0, -0.25], [6, 0, 0.25]], images=600)
+    kept, _ = statistics.without_weak_contrasts(head, logits, data.members)
+    assert torch.linalg.matrix_rank(kept["weight"], rtol=1e-3) == 3
+
+
 def test_a_class_between_two_others_is_answered():
     def recall(head):
         answers = F.linear(data.plain, **head).argmax(1)

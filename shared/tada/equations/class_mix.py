@@ -47,7 +47,7 @@ def likely_mix(logits: Tensor, source: Moments, variance: float, novelty: float)
         tensor([0.8000, 0.2000])
 
     Args:
-        logits: ``(images, classes)``, less their expected offset.
+        logits: ``(images, classes)``.
         source: ``(classes, classes)``, each class's moments of the logits at the source.
         variance: The :func:`offset_variance`.
         novelty: From 0 to 1, how far the gaps between classes may differ from the source's.

@@ -25,6 +25,9 @@ INVARIANCE = 0.3
 WEAK_CONTRAST = 0.07
 """A contrast is weak if held-out logits explain less of its variance, and a fifth of the best's."""
 
+MOST_LOST = 0.2
+"""How many standard deviations of their separation two classes may lose with the weak contrasts."""
+
 MOST_NOISE, MOST_SCALE_NOISE = 1.5, 0.2
 """In a class mean, in units of the features' spread; and in the logarithm of that spread."""
 
@@ -106,7 +109,8 @@ def without_weak_contrasts(
     """The head and its held-out ``logits``, without the contrasts of classes that it hardly sees.
 
     Such a contrast is mostly fitted to the source's own images, and so gives them away. Ordered
-    grades, for one, differ in little more than one direction.
+    grades, for one, differ in little more than one direction. All contrasts stay if some two
+    classes need a weak one to be told apart.
     """
     targets = LOGIT_GAP * (members - members.mean(1, keepdim=True))
     weighted = class_balance(members)[:, None] * targets
@@ -116,7 +120,21 @@ def without_weak_contrasts(
         return head, logits
     weak = contrasts[:, explained < min(WEAK_CONTRAST, best / 5)]
     projection = torch.eye(len(weak)) - weak @ weak.T
+    lost = _separations(logits, members) - _separations(logits @ projection, members)
+    if lost.max() > MOST_LOST:
+        return head, logits
     return {name: projection @ value for name, value in head.items()}, logits @ projection
+
+
+def _separations(logits: Tensor, members: Tensor) -> Tensor:
+    """For each two classes, how many standard deviations apart their logits' difference is."""
+    means = members.T @ logits / members.sum(0)[:, None]
+    within = (logits - members @ means).T.cov()
+
+    def of_pairs(table: Tensor) -> Tensor:
+        return table.diag()[:, None] + table.diag() - table - table.T
+
+    return of_pairs(means) / of_pairs(within).clamp(min=1e-6).sqrt()
 
 
 def midway(

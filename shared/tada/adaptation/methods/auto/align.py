@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tada.adaptation.methods.auto.evidence import Evidence
+from tada.adaptation.weights import Weights
 from tada.equations import shift
 from tada.equations.class_mix import likely_mix, offset_variance
 from tada.equations.linear import Linear
@@ -41,7 +42,7 @@ def align(known: Evidence, *, match_moments: bool) -> Aligned:
     else:
         moments = shift.guessed_moments(head.logits)
     if "widest" in classes:
-        head = _without_scanners(known, head, classes["widest"])
+        head = _without_scanners(known, head, classes)
 
     logits = head.logits
     if known.contested and known.background.any():
@@ -49,9 +50,11 @@ def align(known: Evidence, *, match_moments: bool) -> Aligned:
     mix = torch.zeros_like(kinship[0]) if site.class_mix is None else site.class_mix @ kinship
     if not mix.any():
         kept = kinship.any(0)
-        offset, variance = _expected_offset(known, head)
+        variance = offset_variance(
+            known.options.shift_scale if known.shift is None else known.shift
+        )
         among = Moments(*(table[kept][:, kept] for table in moments))
-        mix[kept] = likely_mix(logits[:, kept] - offset[kept], among, variance, known.novelty)
+        mix[kept] = likely_mix(logits[:, kept], among, variance, known.novelty)
     mix = F.normalize(mix, p=1, dim=0)
     scale, offset = shift.align(logits, moments, mix, known.novelty * match_moments)
 
@@ -64,31 +67,20 @@ def align(known: Evidence, *, match_moments: bool) -> Aligned:
     )
 
 
-def _without_scanners(known: Evidence, head: Linear, widest: Tensor) -> Linear:
+def _without_scanners(known: Evidence, head: Linear, classes: Weights) -> Linear:
     """The head, shrunk along axes on which the site varies more than the source does on any.
 
-    Classes do not lie that far apart. Two scanners or two stains within one site do.
+    Two scanners or two stains within one site lie that far apart. So can two classes, at a site
+    that lacks the others, but then the source's means of those differ along the axis too.
     """
     geometry = known.pool.geometry
     axes, variances = geometry.widest_axes
+    means = classes["features"] @ axes
+    widest = classes["widest"] + ((means.amax(0) - means.amin(0)) / 2).square() / len(axes)
     kept = (WIDER * widest / variances.clamp(min=1e-12)).clamp(max=1).square()
     slopes = head.weight @ axes * known.novelty * (1 - kept)
     along = Linear(axes.T, -geometry.mean @ axes, (known.pool.features - geometry.mean) @ axes)
     return head.plus(along.mapped(slopes), -1)
-
-
-def _expected_offset(known: Evidence, head: Linear) -> tuple[Tensor, float]:
-    """The prior mean and variance of the offset in the site's logits.
-
-    It is near 0 if the site is like the source. If it is like the other sites, it is near their
-    mean logits, since sites together are less skewed than one alone.
-    """
-    own = offset_variance(known.options.shift_scale if known.shift is None else known.shift)
-    if known.contested or not known.all_shared:
-        return torch.zeros_like(head.bias), own
-    pooled = F.linear(known.shared.mix(known.has_mean) @ known.shared.means, head.weight, head.bias)
-    weight = own / (own + offset_variance(known.shift_from_others))
-    return weight * pooled, (1 - weight) * own
 
 
 def _centring(among: Tensor) -> Tensor:

@@ -18,7 +18,6 @@ class Evidence:
 
     Attributes:
         shift: From the source, by :func:`shift_from_source`. ``novelty`` is that on a scale to 1.
-        shift_from_others: The same from the other sites; infinite before they have shared a mean.
         likeness: From 0 to 1, how far the shared means count here.
         means: The shared means, moved to this site's offset.
         borrowed: The new classes that only other sites have labels for.
@@ -39,7 +38,7 @@ class Evidence:
         self.novelty = options.novelty(self.shift)
 
         self.has_mean = (shared.log_size > 0) & site.present
-        self.shift_from_others, self.likeness, self.means = float("inf"), 0.0, shared.means
+        self.likeness, self.means = 0.0, shared.means
         if self.has_mean.any():
             self._compare_with_others()
         self.borrowed = shared.labelled & self.has_mean & roles.new & ~here
@@ -72,8 +71,7 @@ class Evidence:
         found = unexplained_shift(
             geometry.mean / geometry.spread, means[known] / geometry.spread, noise[known].diag()
         )
-        self.shift_from_others = _beyond_chance(self.site, found)
-        novelty = self.options.novelty(self.shift_from_others)
+        novelty = self.options.novelty(_beyond_chance(self.site, found))
         if self.all_shared:  # Else the site's mean may hold classes that these lack.
             means = means + novelty * (geometry.mean - self.shared.mix(known) @ means)
         # A mean that lies farther out than the site's images holds another site's offset too.

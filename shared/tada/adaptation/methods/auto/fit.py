@@ -14,7 +14,7 @@ from tada.adaptation.weights import EXCLUDED
 from tada.equations.linear import Linear
 from tada.recipe import Recipe
 
-SHIFTED = 0.25
+SHIFTED = 0.17
 """The novelty from which clusters can count in full."""
 
 AGAINST_A_GUESS = 0.75
