@@ -9,7 +9,7 @@ from sklearn import metrics as oracle
 from tada.data import Sample
 from tada.data.taxonomy import Taxonomy
 from tada.report.results import compare, compare_counts, headline
-from tada.scores.metrics import Answers, calibration_error, confusion_counts, roc_curve
+from tada.scores.metrics import Answers, calibration_error, confusion_counts
 from tada.scores.predictions import Predictions
 from tada.scores.scoring import IMAGES
 
@@ -142,13 +142,3 @@ def test_counts_alone_give_the_same_scores_and_the_binomial_interval():
     margin = 1.96 * np.sqrt(summed["accuracy"] * (100 - summed["accuracy"]) / 400)
     expected = [summed["accuracy"] - margin, summed["accuracy"] + margin]
     assert summed["intervals"]["accuracy"] == pytest.approx(expected, abs=0.8)
-
-
-@pytest.mark.parametrize("levels", [1, 2, 7, 10**6])
-def test_the_roc_curve_is_scikit_learns_also_where_scores_tie(levels):
-    rng = np.random.default_rng(levels)
-    truth, scores = rng.integers(2, size=200), rng.integers(levels, size=200) / levels
-    answers = Answers(("a", "b"), truth, np.stack([1 - scores, scores], 1), np.arange(200))
-    (false, true), expected = roc_curve(answers, 1) / 100, oracle.roc_curve(truth, scores)
-    assert np.allclose(np.interp(expected[0] + expected[1], false + true, true), expected[1])
-    assert len(false) <= len(expected[0])

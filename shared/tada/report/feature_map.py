@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from tada.equations.tsne import tsne
 from tada.runtime.files import Format
 
 FEATURE_MAP = Format("feature map", 1)
@@ -61,5 +60,9 @@ class FeatureMap:
 
 
 def _plane(features: np.ndarray) -> np.ndarray:
-    points = tsne(features, min(PERPLEXITY, (len(features) - 1) / 3))
+    from sklearn.manifold import TSNE
+
+    perplexity = min(PERPLEXITY, (len(features) - 1) / 3)
+    tsne = TSNE(perplexity=perplexity, max_iter=300, init="random", random_state=0)
+    points = tsne.fit_transform(features)
     return (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-9)

@@ -191,13 +191,12 @@ def roc_curve(answers: Answers, index: int) -> np.ndarray | None:
 
     There is no curve unless the test images hold both that class and another.
     """
+    from sklearn import metrics  # Reading a config imports this module, and must stay quick.
+
     positive, scores = answers.against_rest(index)
     if positive.all() or not positive.any():
         return None
-    ranks = np.unique(-scores, return_inverse=True)[1] + 1
-    steps = np.stack([np.bincount(ranks, side) for side in (~positive, positive)])
-    corners = np.r_[True, np.diff(steps[:, 1:]).any(0), True]
-    return 100 * (steps.cumsum(1) / steps.sum(1, keepdims=True))[:, corners]
+    return 100 * np.stack(metrics.roc_curve(positive, scores)[:2])
 
 
 def class_aucs(answers: Answers) -> np.ndarray:
