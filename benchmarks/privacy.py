@@ -114,7 +114,8 @@ def main() -> None:
             path = out / f"masking {sites} {dropouts}.json"
             seconds = kept(path, partial(masking_seconds, sites, dropouts))
             print(f"masking, {sites} sites, {dropouts} dropouts: {seconds:.2f} s", flush=True)
-    rows, seed = [], options.seeds[0]
+    rows: list[list[str]] = []
+    seed = options.seeds[0]
     for name in options.audit:
         scenario = make(name, seed, out)
         found = kept(scenario.parent / "audit.json", partial(audited, scenario, seed, cache))
