@@ -3,6 +3,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from tada.equations.dither import Dither
+from tada.equations.shift import unexplained_shift
 from tada.package import statistics
 
 
@@ -41,3 +43,15 @@ def test_a_class_between_two_others_is_answered():
     head, logits, data = fitted(IN_A_ROW)
     assert recall(head) < 0.5
     assert recall(statistics.midway(head, logits, data.members)[0]) > 0.8
+
+
+def test_without_noise_two_like_classes_do_not_explain_a_shift_away():
+    rng = np.random.default_rng(1)
+    features = torch.tensor(rng.normal(size=(60, 4)) @ rng.normal(size=(4, 400))).float()
+    features[30:] += 0.9 * (features[:30].mean(0) - features[30:].mean(0))
+    members = F.one_hot(torch.arange(60) // 30).float()
+    _, classes = statistics.noisy_standardisation(features, members, Dither(b"", 0))
+    offset = features[0] / features[0].std()
+    means = classes["features"]
+    found = unexplained_shift(offset, means, classes["noise"])
+    assert found == pytest.approx(unexplained_shift(offset, means), rel=0.1)

@@ -163,7 +163,10 @@ def noisy_standardisation(
     mean = counts @ means / counts.sum()
     scale = scale * dither.of_means(counts.sum()[None], width, most=MOST_SCALE_NOISE)[0].exp()
     noise = noise / scale
-    errors = noise @ noise.T / width + counts.reciprocal().diag()
+    errors = noise @ noise.T / width
+    # The sampling error is only a guess. Past the doubt that a site allows for the noise, taking
+    # it off could leave two classes no distance, and a step between them would explain any shift.
+    errors += counts.reciprocal().minimum(errors.diag() / width**0.5).diag()
     classes = {"features": (means - mean) / scale, "noise": errors}
     return {"mean": mean, "scale": scale}, classes
 
