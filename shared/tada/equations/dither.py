@@ -40,10 +40,11 @@ class Dither:
         draws = self._rng.standard_normal((len(deviations), width), np.float32)
         return deviations[:, None] * torch.from_numpy(draws).to(deviations)
 
-    def deviations(self, counts: Tensor, width: int, *, most: float) -> Tensor:
-        """For means of so many standardised vectors. A mean of very few gets only ``most``."""
-        return (self.multiplier * width**0.5 / counts.clamp(min=1e-6)).clamp(max=most)
-
     def of_means(self, counts: Tensor, width: int, *, most: float, spare: int = 0) -> Tensor:
-        """``(means, width + spare)``. The spare columns can show how much noise a mean holds."""
-        return self.normal(self.deviations(counts, width, most=most), width + spare)
+        """Noise for means of so many standardised vectors. A mean of very few gets only ``most``.
+
+        Returns:
+            ``(means, width + spare)``. The spare columns can show how much noise a mean holds.
+        """
+        deviations = (self.multiplier * width**0.5 / counts.clamp(min=1e-6)).clamp(max=most)
+        return self.normal(deviations, width + spare)

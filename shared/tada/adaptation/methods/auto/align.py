@@ -50,9 +50,7 @@ def align(known: Evidence, *, match_moments: bool) -> Aligned:
     mix = torch.zeros_like(kinship[0]) if site.class_mix is None else site.class_mix @ kinship
     if not mix.any():
         kept = kinship.any(0)
-        variance = offset_variance(
-            known.options.shift_scale if known.shift is None else known.shift
-        )
+        variance = offset_variance(known.options.assumed(known.shift))
         among = Moments(*(table[kept][:, kept] for table in moments))
         mix[kept] = likely_mix(logits[:, kept], among, variance, known.novelty)
     mix = F.normalize(mix, p=1, dim=0)

@@ -32,4 +32,9 @@ class Options(Settings):
         Args:
             shift: The mean square per feature that no class mix explains; None if unknown.
         """
-        return 0.5 if shift is None else shift / (shift + self.shift_scale)
+        shift = self.assumed(shift)
+        return shift / (shift + self.shift_scale)
+
+    def assumed(self, shift: float | None) -> float:
+        """An unknown shift is taken as the one whose novelty is one half."""
+        return self.shift_scale if shift is None else shift
